@@ -1,0 +1,125 @@
+//! Generated timelines, on which a store must decide exactly as the memory store does.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use weirgate::store::Ability;
+use weirgate::{Clock, Enforcer, EnforcerBuilder, Lockout, Plan, Quota, Strategy, Verdict};
+
+use crate::rig::{Rig, TICK, answered};
+
+const TIMELINES: u64 = 120;
+const STEPS: usize = 60;
+
+crate::cases! {
+    async fn generated_timelines_match_the_memory_store(rig) {
+        for seed in 0..TIMELINES {
+            let mut rng = Rng::with_seed(seed);
+            let most = if rig.has(Ability::SeveralLimits) { 3 } else { 1 };
+            let quotas: Vec<_> = (0..rng.usize(1..=most)).map(|_| quota(rig, &mut rng)).collect();
+            let locks_out = rig.has(Ability::Holds) && rng.u8(..4) == 0;
+            let shadows_last = quotas.len() > 1 && rng.bool();
+
+            let caller = rig.caller_with(builder(&quotas, shadows_last, locks_out))?;
+            let memory = builder(&quotas, shadows_last, locks_out).clock(caller.clock.clone());
+            let enforcers = [caller.enforcer, memory.build().unwrap()];
+            let (key, clock) = (&caller.key, &caller.clock);
+            let mut reservations = Vec::new();
+
+            for step in 0..STEPS {
+                let sized_by = quotas[rng.usize(..quotas.len())];
+                let most = sized_by.capacity().max(1);
+                let cost = (rng.u64(1..=most + 1) >> rng.u32(..4)).max(1);
+                let span = Duration::from_micros(rng.u64(..=period(sized_by)) >> rng.u32(..8));
+                let mut verdicts = Vec::new();
+
+                match rng.u8(..20) {
+                    0..=3 => clock.advance(span),
+                    4 => clock.set(clock.now() - span / 4),
+                    5 | 6 if rig.has(Ability::Adjustments) => {
+                        let [ours, theirs] = &enforcers;
+                        match (ours.reserve(key, cost).await, theirs.reserve(key, cost).await) {
+                            (Ok(ours), Ok(theirs)) => reservations.push([ours, theirs]),
+                            (ours, theirs) => assert_eq!(ours.is_ok(), theirs.is_ok(), "seed {seed}"),
+                        }
+                    }
+                    7 | 8 if !reservations.is_empty() => {
+                        let actual = [0, 0, 1, cost, cost * 3, u64::MAX][rng.usize(..6)];
+                        for reservation in reservations.swap_remove(rng.usize(..reservations.len())) {
+                            verdicts.push(reservation.settle(actual).await);
+                        }
+                    }
+                    choice => {
+                        for enforcer in &enforcers {
+                            match choice {
+                                9 if rig.has(Ability::Adjustments) => enforcer.refund(key, cost).await.unwrap(),
+                                10 if rig.has(Ability::Holds) => enforcer.block(key, span * (step as u32 % 2)).await.unwrap(),
+                                11 if rig.has(Ability::Adjustments) && step % 3 == 0 => enforcer.reset(key).await.unwrap(),
+                                12 => enforcer.set_quota(plan(&quotas, shadows_last, step as u64 % 3 + 1)).unwrap(),
+                                _ => verdicts.push(enforcer.enforce(key, cost).await),
+                            }
+                        }
+                    }
+                }
+                for enforcer in &enforcers {
+                    verdicts.push(enforcer.peek(key).await);
+                }
+                for pair in verdicts.chunks(2) {
+                    assert_eq!(describe(&pair[0]), describe(&pair[1]), "seed {seed}, step {step}: {quotas:?}");
+                }
+                // The edges of a wait are where stores would differ.
+                if let Some(wait) = verdicts[0].retry_after().filter(|wait| wait.as_secs() < 1 << 24 && rng.bool()) {
+                    clock.advance(wait - TICK * rng.u32(..2));
+                }
+            }
+        }
+    }
+}
+
+fn describe(verdict: &Verdict) -> String {
+    format!("{:?}", answered(verdict.clone()))
+}
+
+fn quota(rig: &Rig, rng: &mut Rng) -> Quota {
+    let strategy = rng.choice(rig.strategies()).expect("a store has a strategy");
+    let digits = if strategy == Strategy::SlidingLog { rng.u32(1..=3) } else { rng.u32(1..=14) };
+    let ceiling = 10u64.pow(if rng.bool() { 1 } else { digits });
+    let limit = rng.u64(..ceiling);
+    let micros = rng.choice([7, 1_000, 999_983, 1_000_000, 3_600_000_000, 604_800_000_000]);
+    let span = Duration::from_micros(micros.unwrap_or(1));
+    match (strategy, rng.bool()) {
+        (Strategy::Gcra, true) => Quota::new(limit, span).burst(rng.u64(1..=limit * 2 + 1)),
+        (Strategy::TokenBucket, true) => Quota::new(limit * 3, span * 3).refill_every(span),
+        (Strategy::AlignedWindow, true) if limit % 2 == 0 => {
+            format!("{limit}/{} months", rng.u8(1..=12)).parse().unwrap()
+        }
+        _ => Quota::new(limit, span).strategy(strategy),
+    }
+}
+
+fn period(quota: Quota) -> u64 {
+    match quota.period() {
+        weirgate::Period::Span(span) => span.as_micros() as u64,
+        weirgate::Period::Months(months) => u64::from(months) * 31 * 86_400_000_000,
+    }
+}
+
+/// The quotas as a plan, with each limit `times` as large.
+fn plan(quotas: &[Quota], shadows_last: bool, times: u64) -> Plan {
+    quotas.iter().enumerate().fold(Plan::new(), |plan, (index, quota)| {
+        let (name, quota) = (format!("limit-{index}"), quota.with_limit(quota.limit() * times));
+        if shadows_last && index + 1 == quotas.len() {
+            plan.shadow(name, quota)
+        } else {
+            plan.limit(name, quota)
+        }
+    })
+}
+
+fn builder(quotas: &[Quota], shadows_last: bool, locks_out: bool) -> EnforcerBuilder {
+    let builder = Enforcer::builder("testkit")
+        .plan("only", plan(quotas, shadows_last, 1))
+        .default_plan("only");
+    let lockout = Lockout::new(Duration::from_micros(period(quotas[0])));
+    if locks_out { builder.lockout(lockout) } else { builder }
+}

@@ -1,0 +1,263 @@
+//! Configures an enforcer, and checks it once.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+
+use super::plan::{Plans, Setting};
+use super::remote::{Remote, RemoteOptions};
+use super::report::Reporter;
+use super::{Choice, Enforcer, Fail, Plan, Shared};
+use crate::clock::{Clock, Time};
+use crate::error::ConfigError;
+use crate::headers::Headers;
+use crate::key::{Key, Keyer};
+use crate::name::Name;
+use crate::quota::{Lockout, Quota};
+use crate::store::counter::hold_id;
+use crate::store::{Ability, MemoryStore, Store, StoreError};
+use crate::verdict::{Style, Verdict};
+
+/// Configures an [`Enforcer`]. Only a quota is required.
+///
+/// ```
+/// use weirgate::{Enforcer, Quota};
+///
+/// let enforcer = Enforcer::builder("api")
+///     .limit("burst", Quota::per_second(10))
+///     .limit("daily", "1000/day".parse()?)
+///     .build()?;
+/// assert_eq!(enforcer.quotas().len(), 2);
+/// # Ok::<(), weirgate::ConfigError>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct EnforcerBuilder {
+    name: String,
+    limits: Plan,
+    plans: Vec<(String, Plan)>,
+    default_plan: Option<String>,
+    lockout: Option<Lockout>,
+    headers: Headers,
+    time: Time,
+    memory: Option<MemoryStore>,
+    store: Option<Box<dyn Store>>,
+    fail: Fail,
+    secret: Option<Result<Keyer, ConfigError>>,
+    remote: RemoteOptions,
+    reporter: Reporter,
+}
+
+impl EnforcerBuilder {
+    pub(super) fn new(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    /// Adds the limit that takes the enforcer's name.
+    pub fn quota(self, quota: Quota) -> Self {
+        Self { limits: self.limits.with(None, quota, false), ..self }
+    }
+
+    /// Adds a named limit. A call must fit every limit, and a denial by one spends nothing on the others.
+    pub fn limit(self, name: impl Into<String>, quota: Quota) -> Self {
+        Self { limits: self.limits.limit(name, quota), ..self }
+    }
+
+    /// Adds a limit that counts and reports, but never refuses and is never shown to the caller.
+    /// [`Verdict::shadowed`] tells when it would have refused.
+    pub fn shadow(self, name: impl Into<String>, quota: Quota) -> Self {
+        Self { limits: self.limits.shadow(name, quota), ..self }
+    }
+
+    /// Adds a plan for [`Enforcer::plan`] to choose. The enforcer's own limits are its default plan.
+    pub fn plan(mut self, name: impl Into<String>, plan: impl Into<Plan>) -> Self {
+        self.plans.push((name.into(), plan.into()));
+        self
+    }
+
+    /// Makes a named plan the default, in place of limits on the enforcer itself.
+    pub fn default_plan(self, name: impl Into<String>) -> Self {
+        Self { default_plan: Some(name.into()), ..self }
+    }
+
+    /// Locks a key out once it is refused. Off by default. Whoever can spend a key's budget can lock
+    /// that key out, so do not use it on a key that strangers can name, such as a username alone.
+    pub fn lockout(self, lockout: Lockout) -> Self {
+        Self { lockout: Some(lockout), ..self }
+    }
+
+    /// Chooses the fields that verdicts render. The default is [`Headers::DRAFT_6`].
+    pub fn headers(self, headers: Headers) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Replaces the system's clock. A store that has a clock of its own counts by that one.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        self.time(Time::new(clock))
+    }
+
+    pub(crate) fn time(self, time: Time) -> Self {
+        Self { time, ..self }
+    }
+
+    /// Chooses where to count. The default is a [`MemoryStore`] of this enforcer's own.
+    pub fn store(self, store: impl Store) -> Self {
+        match (&store as &dyn Any).downcast_ref::<MemoryStore>() {
+            Some(memory) => Self { memory: Some(memory.clone()), store: None, ..self },
+            None => Self { memory: None, store: Some(Box::new(store)), ..self },
+        }
+    }
+
+    /// Chooses what happens when the store fails. The default is [`Fail::Local`].
+    pub fn fail(self, fail: Fail) -> Self {
+        Self { fail, ..self }
+    }
+
+    /// Sets how long a call to the store may take before it counts as failed. Each store has a default.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.remote.deadline = Some(deadline);
+        self
+    }
+
+    /// Says how many processes share the store, so that in an outage each admits only its share. The
+    /// default is 1. A caller who always reaches one process then gets only that share.
+    pub fn replicas(mut self, replicas: u32) -> Self {
+        self.remote.replicas = Some(replicas);
+        self
+    }
+
+    /// Digests keys under this secret before they leave the process. Without one, whoever reads the store
+    /// can confirm a guess at a key, such as an address. Changing the secret resets every budget.
+    pub fn secret(self, secret: impl AsRef<[u8]>) -> Self {
+        Self { secret: Some(Keyer::new(secret)), ..self }
+    }
+
+    /// Lets the store keep keys in the clear, for people to read. Never use it where keys are tokens.
+    pub fn plain_keys(mut self) -> Self {
+        self.remote.plain_keys = true;
+        self
+    }
+
+    /// Calls `hook` with the key, the cost and the verdict of every call that tries to spend.
+    pub fn on_decision(
+        mut self,
+        hook: impl Fn(&Key<'_>, u64, &Verdict) + Send + Sync + 'static,
+    ) -> Self {
+        self.reporter.on_decision.push(Box::new(hook));
+        self
+    }
+
+    /// Calls `hook` with the key, the cost and the verdict of every call that is limited.
+    pub fn on_limited(
+        self,
+        hook: impl Fn(&Key<'_>, u64, &Verdict) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_decision(move |key, cost, verdict| {
+            if verdict.outcome() == crate::Outcome::Limited {
+                hook(key, cost, verdict);
+            }
+        })
+    }
+
+    /// Calls `hook` with the key, the cost and the error of every call that the store fails.
+    pub fn on_error(
+        mut self,
+        hook: impl Fn(&Key<'_>, u64, &StoreError) + Send + Sync + 'static,
+    ) -> Self {
+        self.reporter.on_error.push(Box::new(hook));
+        self
+    }
+
+    /// Checks the settings, and builds the enforcer. It does not contact the store.
+    pub fn build(self) -> Result<Enforcer, ConfigError> {
+        let name = Name::new("name", &self.name)?;
+        let setting =
+            Setting { enforcer: name, lockout: self.lockout, store: self.store.as_deref() };
+        let plans = self.compile_plans(setting)?;
+        if let Some(lockout) = self.lockout {
+            check_lockout(lockout, &plans, setting)?;
+        }
+        self.remote.check(self.fail, setting)?;
+        let keyer = self.secret.transpose()?;
+
+        let shared = Shared {
+            style: Style { name, headers: self.headers.check()? },
+            hold_id: hold_id(name),
+            remote: self
+                .store
+                .map(|store| Arc::new(Remote::new(store, keyer, self.remote, self.time.clone()))),
+            time: self.time,
+            lockout: self.lockout,
+            fail: self.fail,
+            memory: self.memory.unwrap_or_default(),
+            reporter: self.reporter,
+            initial: plans.default.clone(),
+            changed: AtomicBool::new(false),
+            plans: ArcSwap::from_pointee(plans),
+        };
+        Ok(Enforcer { shared: Arc::new(shared), choice: Choice::Default })
+    }
+
+    fn compile_plans(&self, setting: Setting<'_>) -> Result<Plans, ConfigError> {
+        let mut named = BTreeMap::new();
+        for (name, plan) in &self.plans {
+            let name = Name::new("plan", name)?;
+            if named.insert(name.as_str(), (name, setting.compile(plan)?)).is_some() {
+                return Err(ConfigError::invalid(
+                    "plan",
+                    name.as_str(),
+                    "each plan needs a name of its own",
+                ));
+            }
+        }
+        let Some(default) = self.default_plan.as_deref() else {
+            return Ok(Plans {
+                default: setting.compile(&self.limits)?,
+                default_name: None,
+                named,
+            });
+        };
+        if self.limits != Plan::new() {
+            return Err(ConfigError::conflict(
+                "default_plan",
+                "quota",
+                "the enforcer's own limits are its default plan",
+            ));
+        }
+        let Some((name, counters)) = named.get(default).cloned() else {
+            let rule = format!("it must be one of the plans {:?}", named.keys());
+            return Err(ConfigError::invalid("default_plan", default, rule));
+        };
+        Ok(Plans { default: counters, default_name: Some(name), named })
+    }
+}
+
+fn check_lockout(lockout: Lockout, plans: &Plans, setting: Setting<'_>) -> Result<(), ConfigError> {
+    if lockout.ceiling() < lockout.first() {
+        let ceiling = humantime::format_duration(lockout.ceiling());
+        return Err(ConfigError::invalid(
+            "lockout",
+            ceiling,
+            "the ceiling is shorter than the first lockout",
+        ));
+    }
+    if plans.all().all(|counter| counter.shadow) {
+        return Err(ConfigError::conflict(
+            "lockout",
+            "shadow",
+            "no limit refuses, so nobody would be locked out",
+        ));
+    }
+    setting.require("lockout", Ability::Holds)
+}
+
+impl fmt::Debug for EnforcerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EnforcerBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

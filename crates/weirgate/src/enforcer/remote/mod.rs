@@ -1,0 +1,246 @@
+//! What every store outside the process needs: digests, a deadline, a breaker, and the fail policy.
+
+mod breaker;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use breaker::Breaker;
+
+use super::Shared;
+use super::plan::{Counters, Setting};
+use crate::clock::{Time, micros};
+use crate::error::ConfigError;
+use crate::key::{Key, Keyer, sha256};
+use crate::store::{Call, Operation, Reply, Store, StoreError, StoreErrorKind, StoreKey};
+use crate::verdict::Verdict;
+
+const MAX_PLAIN_KEY: usize = 200;
+
+/// What an enforcer does when its store fails or misses the deadline.
+///
+/// A contended key or a full queue is not an outage, since callers can cause it. It is treated as
+/// `Closed` unless the policy is `Open`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Fail {
+    /// Count in this process, starting from what the store last said. Nobody is locked out, and each
+    /// process admits at most one more quota. The verdict is marked degraded.
+    #[default]
+    Local,
+    /// Allow the call, uncounted and with no fields.
+    Open,
+    /// Refuse the call: 503 over HTTP, `UNAVAILABLE` over gRPC.
+    Closed,
+}
+
+impl Fail {
+    fn applied_to(self, error: &StoreError) -> Self {
+        match (self, error.kind()) {
+            (Self::Local, StoreErrorKind::Busy | StoreErrorKind::Unsupported) => Self::Closed,
+            _ => self,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct RemoteOptions {
+    pub(super) deadline: Option<Duration>,
+    pub(super) replicas: Option<u32>,
+    pub(super) plain_keys: bool,
+}
+
+impl RemoteOptions {
+    pub(super) fn check(&self, fail: Fail, _setting: Setting<'_>) -> Result<(), ConfigError> {
+        if self.deadline == Some(Duration::ZERO) {
+            return Err(ConfigError::invalid("deadline", "0s", "every call would fail"));
+        }
+        match self.replicas {
+            Some(0) => Err(ConfigError::invalid("replicas", 0, "there is at least this one")),
+            Some(_) if fail != Fail::Local => Err(ConfigError::conflict(
+                "replicas",
+                "fail",
+                "only `Fail::Local` counts in each replica",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) struct Remote {
+    pub(super) store: Box<dyn Store>,
+    keyer: Option<Keyer>,
+    plain_keys: bool,
+    deadline: Duration,
+    replicas: u64,
+    time: Time,
+    breaker: Breaker,
+}
+
+impl Remote {
+    pub(super) fn new(
+        store: Box<dyn Store>,
+        keyer: Option<Keyer>,
+        options: RemoteOptions,
+        time: Time,
+    ) -> Self {
+        let deadline = options.deadline.unwrap_or_else(|| store.deadline());
+        let replicas = options.replicas.unwrap_or(1).into();
+        let breaker = Breaker::new(micros(deadline));
+        Self { store, keyer, plain_keys: options.plain_keys, deadline, replicas, time, breaker }
+    }
+
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        shared: &Shared,
+        key: &Key<'_>,
+        counters: &Counters,
+        operation: Operation,
+    ) -> Verdict {
+        let error = match self.ask(shared, key, counters, operation.clone()).await {
+            Ok(reply) => {
+                if shared.fail == Fail::Local {
+                    let share = self.local_share(counters);
+                    let share = share.as_ref().unwrap_or(counters);
+                    shared.memory.mirror(
+                        shared.caller(key),
+                        share,
+                        &reply,
+                        self.replicas,
+                        self.time.now(),
+                    );
+                }
+                return Verdict::from_reply(shared.style, counters, &reply);
+            }
+            Err(error) => error,
+        };
+        shared.reporter.error(key, operation.cost(), &error);
+        match shared.fail.applied_to(&error) {
+            Fail::Local => self.run_locally(shared, key, counters, &operation).with_error(error),
+            policy => Verdict::failed(shared.style, error, policy == Fail::Open),
+        }
+    }
+
+    pub(super) fn run_locally(
+        &self,
+        shared: &Shared,
+        key: &Key<'_>,
+        counters: &Counters,
+        operation: &Operation,
+    ) -> Verdict {
+        let share = self.local_share(counters);
+        shared.run_in_memory(shared.caller(key), share.as_ref().unwrap_or(counters), operation)
+    }
+
+    fn local_share(&self, counters: &Counters) -> Option<Counters> {
+        (self.replicas > 1)
+            .then(|| counters.iter().map(|counter| counter.shared_by(self.replicas)).collect())
+    }
+
+    async fn ask(
+        self: &Arc<Self>,
+        shared: &Shared,
+        key: &Key<'_>,
+        counters: &Counters,
+        operation: Operation,
+    ) -> Result<Reply, StoreError> {
+        let now = self.time.now();
+        self.breaker.admit(now)?;
+        let enforcer = shared.style.name;
+        let call = Call {
+            enforcer,
+            key: self.store_key(shared, key),
+            counters: counters.clone(),
+            operation,
+            now,
+        };
+
+        let result = self.send(call).await;
+        match &result {
+            Ok(_) => self.breaker.succeeded(now, enforcer, self.store.name()),
+            Err(error) => {
+                if self.breaker.failed(self.time.now(), error, enforcer, shared.fail) {
+                    let operation = Operation::Peek { cost: 1 };
+                    let key = self.store_key(shared, key);
+                    self.watch_for_return(Call {
+                        enforcer,
+                        key,
+                        counters: counters.clone(),
+                        operation,
+                        now,
+                    });
+                }
+            }
+        }
+        result
+    }
+
+    async fn send(&self, call: Call) -> Result<Reply, StoreError> {
+        let expected = call.counters.len();
+        let deadline = self.deadline.saturating_add(self.store.warm_up());
+        let mut reply = self.store.execute(call);
+        let mut timer = None;
+        let reply = poll_fn(|context| {
+            if let Poll::Ready(reply) = reply.as_mut().poll(context) {
+                return Poll::Ready(reply);
+            }
+            timer.get_or_insert_with(|| self.time.sleep(deadline)).as_mut().poll(context).map(
+                |()| {
+                    Err(StoreError::new(
+                        self.store.name(),
+                        StoreErrorKind::Timeout,
+                        format!("no answer in {deadline:?}"),
+                    ))
+                },
+            )
+        })
+        .await?;
+        if !reply.is_sound(expected) {
+            return Err(StoreError::new(
+                self.store.name(),
+                StoreErrorKind::BadState,
+                "its reply makes no sense",
+            ));
+        }
+        Ok(reply)
+    }
+
+    fn store_key(&self, shared: &Shared, key: &Key<'_>) -> StoreKey {
+        let parts = [&shared.style.name.as_str().into(), key];
+        StoreKey {
+            digest: self
+                .keyer
+                .as_ref()
+                .map_or_else(|| sha256(&parts), |keyer| keyer.digest(&parts)),
+            plain: self
+                .plain_keys
+                .then(|| key.reveal())
+                .filter(|text| text.len() <= MAX_PLAIN_KEY)
+                .map(Into::into),
+        }
+    }
+
+    /// Tries the store in the background while the breaker is open, so that no request has to.
+    #[cfg(feature = "tokio")]
+    fn watch_for_return(self: &Arc<Self>, probe: Call) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let (remote, time) = (Arc::downgrade(self), self.time.clone());
+        runtime.spawn(async move {
+            loop {
+                time.sleep(breaker::PROBE_INTERVAL).await;
+                let Some(remote) = remote.upgrade().filter(|remote| remote.breaker.is_open())
+                else {
+                    return;
+                };
+                match remote.send(Call { now: time.now(), ..probe.clone() }).await {
+                    Err(error) if breaker::is_down(&error) => remote.breaker.stay_open(time.now()),
+                    _ => return remote.breaker.try_again(),
+                }
+            }
+        });
+    }
+
+    #[cfg(not(feature = "tokio"))]
+    fn watch_for_return(self: &Arc<Self>, _probe: Call) {}
+}

@@ -1,0 +1,72 @@
+//! Tells hooks and the log what was decided.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::clock::SECOND;
+use crate::key::Key;
+use crate::store::StoreError;
+use crate::verdict::{Outcome, Verdict};
+
+type Hook<T> = Box<dyn Fn(&Key<'_>, u64, &T) + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Reporter {
+    pub(super) on_decision: Vec<Hook<Verdict>>,
+    pub(super) on_error: Vec<Hook<StoreError>>,
+    exceeded: Throttle,
+    shadowed: Throttle,
+}
+
+impl Reporter {
+    #[inline(always)]
+    pub(super) fn decision(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
+        if !self.on_decision.is_empty() || (!verdict.is_plain() && is_logged()) {
+            self.tell(key, cost, verdict);
+        }
+    }
+
+    #[inline(never)]
+    fn tell(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
+        self.on_decision.iter().for_each(|hook| hook(key, cost, verdict));
+
+        let shadowed = || verdict.usage().iter().find(|usage| usage.shadow && usage.is_exceeded());
+        let (usage, throttle) = match verdict.outcome() {
+            Outcome::Limited => (Some(&verdict.shown), &self.exceeded),
+            Outcome::Ok | Outcome::Error => (shadowed(), &self.shadowed),
+        };
+        if let Some(usage) = usage
+            && throttle.lets_through(verdict.at)
+        {
+            tracing::info!(
+                name: "rate_limit.exceeded",
+                target: "weirgate",
+                { enforcer = verdict.name(), policy = usage.name(), limit = usage.limit(),
+                  remaining = usage.remaining(), shadow = usage.shadow, blocked = verdict.is_blocked() },
+                "rate_limit.exceeded"
+            );
+        }
+    }
+
+    pub(super) fn error(&self, key: &Key<'_>, cost: u64, error: &StoreError) {
+        self.on_error.iter().for_each(|hook| hook(key, cost, error));
+    }
+}
+
+#[inline(always)]
+fn is_logged() -> bool {
+    tracing::Level::INFO <= tracing::level_filters::LevelFilter::current()
+}
+
+/// Lets one event a second through, so that a flood of requests is not a flood of log lines.
+#[derive(Default)]
+pub(crate) struct Throttle {
+    last: AtomicU64,
+}
+
+impl Throttle {
+    pub(crate) fn lets_through(&self, now: u64) -> bool {
+        let last = self.last.load(Relaxed);
+        now.abs_diff(last) >= SECOND
+            && self.last.compare_exchange(last, now, Relaxed, Relaxed).is_ok()
+    }
+}

@@ -1,0 +1,72 @@
+//! The error that all configuration returns.
+
+use std::fmt;
+
+/// A setting that cannot work. The message names the setting, the value and the rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    kind: ConfigErrorKind,
+    setting: &'static str,
+    message: String,
+}
+
+/// What is wrong with a setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ConfigErrorKind {
+    /// The value is malformed or out of range.
+    Invalid,
+    /// A required setting was left out.
+    Missing,
+    /// Two settings exclude each other.
+    Conflict,
+    /// The store cannot do what the setting asks.
+    Unsupported,
+}
+
+impl ConfigError {
+    /// Reports that `value` breaks `rule`. Public so that stores and adapters speak alike.
+    pub fn invalid(
+        setting: &'static str,
+        value: impl fmt::Display,
+        rule: impl fmt::Display,
+    ) -> Self {
+        let value = value.to_string();
+        let message = format!("invalid {setting} `{}`: {rule}", value.escape_debug());
+        Self { kind: ConfigErrorKind::Invalid, setting, message }
+    }
+
+    /// Reports that `setting` cannot be combined with `other`.
+    pub fn conflict(setting: &'static str, other: &str, rule: impl fmt::Display) -> Self {
+        let message = format!("`{setting}` conflicts with `{other}`: {rule}");
+        Self { kind: ConfigErrorKind::Conflict, setting, message }
+    }
+
+    pub(crate) fn missing(setting: &'static str, rule: impl fmt::Display) -> Self {
+        let message = format!("`{setting}` is missing: {rule}");
+        Self { kind: ConfigErrorKind::Missing, setting, message }
+    }
+
+    pub(crate) fn unsupported(setting: &'static str, store: &str, need: impl fmt::Display) -> Self {
+        let message = format!("`{setting}` conflicts with `store`: the {store} store lacks {need}");
+        Self { kind: ConfigErrorKind::Unsupported, setting, message }
+    }
+
+    /// What is wrong. Match on this rather than on the message.
+    pub fn kind(&self) -> ConfigErrorKind {
+        self.kind
+    }
+
+    /// The name of the setting at fault.
+    pub fn setting(&self) -> &'static str {
+        self.setting
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ConfigError {}

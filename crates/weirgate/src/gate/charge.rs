@@ -1,0 +1,136 @@
+//! Charges for a request, once the gate has read all that it needs from it.
+
+use std::net::IpAddr;
+
+use super::identity::Source;
+use super::pass::Permits;
+use super::{Config, Framework};
+use crate::enforcer::{Enforcer, Fail, Reservation, spend_jointly};
+use crate::key::Key;
+use crate::verdict::Verdict;
+
+pub(super) enum Who<'a> {
+    Key(Key<'a>),
+    /// A key that the caller could have invented, so the address pays too.
+    Claimed {
+        key: Key<'a>,
+        address: Key<'static>,
+    },
+    /// A credential that must be looked up.
+    Unchecked {
+        credential: String,
+        address: Key<'static>,
+    },
+}
+
+pub(super) struct Inquiry<'a> {
+    pub(super) who: Who<'a>,
+    pub(super) plan: Option<Enforcer>,
+    pub(super) cost: u64,
+    pub(super) client: Option<IpAddr>,
+}
+
+impl Inquiry<'_> {
+    pub(super) fn into_owned(self) -> Inquiry<'static> {
+        let who = match self.who {
+            Who::Key(key) => Who::Key(key.into_owned()),
+            Who::Claimed { key, address } => Who::Claimed { key: key.into_owned(), address },
+            Who::Unchecked { credential, address } => Who::Unchecked { credential, address },
+        };
+        Inquiry { who, plan: self.plan, cost: self.cost, client: self.client }
+    }
+}
+
+/// A decision that has yet to meet its request again, in [`Gate::resume`](super::Gate::resume).
+#[derive(Debug)]
+pub struct Ruling<'a> {
+    pub(super) key: Key<'a>,
+    pub(super) cost: u64,
+    pub(super) client: Option<IpAddr>,
+    pub(super) verdict: Verdict,
+    pub(super) permits: Option<Permits>,
+    pub(super) reservation: Option<Reservation>,
+}
+
+impl<F: Framework> Config<F> {
+    pub(super) async fn charge<'a>(
+        &self,
+        Inquiry { who, mut plan, cost, client }: Inquiry<'a>,
+    ) -> Ruling<'a> {
+        let mut lookup_error = None;
+        let (key, address) = match (who, self.identity.lookup()) {
+            (Who::Key(key), _) | (Who::Unchecked { address: key, .. }, None) => (key, None),
+            (Who::Claimed { key, address }, _) => (key, Some(address)),
+            (Who::Unchecked { credential, address }, Some(directory)) => {
+                let found = Box::pin(directory.find(&credential, &address)).await;
+                if let Some(account) = &found.account {
+                    plan = Some(self.enforcer.plan(&account.plan));
+                }
+                let key = found.account.map_or(address, |account| {
+                    account.key.clone().unwrap_or_else(|| Key::header(&credential).into_owned())
+                });
+                lookup_error = found.error;
+                (key, None)
+            }
+        };
+        let enforcer = plan.as_ref().unwrap_or(&self.enforcer);
+        let mut ruling = Ruling {
+            key,
+            cost,
+            client,
+            verdict: Verdict::free(self.style),
+            permits: None,
+            reservation: None,
+        };
+
+        match lookup_error {
+            None => self.spend(enforcer, address, &mut ruling).await,
+            Some(error) => {
+                enforcer.report_error(&ruling.key, cost, &error);
+                if enforcer.fail_policy() == Fail::Closed {
+                    ruling.verdict = Verdict::failed(self.style, error, false);
+                } else {
+                    self.spend(enforcer, address, &mut ruling).await;
+                    ruling.verdict = ruling.verdict.with_error(error);
+                }
+            }
+        }
+        enforcer.report(&ruling.key, cost, &ruling.verdict);
+        ruling
+    }
+
+    async fn spend(
+        &self,
+        enforcer: &Enforcer,
+        address: Option<Key<'static>>,
+        ruling: &mut Ruling<'_>,
+    ) {
+        let (address_enforcer, address_has_own_limit) = match &self.identity.source {
+            Source::Header(_, Some(own)) => (own, true),
+            _ => (enforcer, false),
+        };
+        if let Some(in_flight) = &self.in_flight {
+            let address = address.as_ref().filter(|_| !address_has_own_limit);
+            ruling.permits = Permits::take(in_flight, &ruling.key, address);
+            if ruling.permits.is_none() {
+                ruling.verdict = Verdict::crowded(self.style, in_flight.most());
+                return;
+            }
+        }
+        if address.is_none() && !self.keeps_reservation() {
+            ruling.verdict = enforcer.spend_unreported(&ruling.key, ruling.cost).await;
+            return;
+        }
+
+        // The address goes first, so that once it is refused, invented keys are not even stored.
+        let address = address.map(|address| address_enforcer.charge(address, ruling.cost));
+        let own = enforcer.charge(&ruling.key, ruling.cost);
+        let charges: smallvec::SmallVec<[_; 2]> = address.into_iter().chain([own]).collect();
+        let (mut verdict, parts) = spend_jointly(&charges).await;
+        verdict.restyle(self.style);
+        if verdict.allowed() && self.keeps_reservation() {
+            ruling.reservation = Some(Reservation::new(parts, verdict.clone()));
+        }
+        ruling.verdict = verdict;
+    }
+}

@@ -1,0 +1,56 @@
+//! Likely mistakes in a set-up, each reported once, with its fix.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+#[derive(Clone, Copy)]
+pub(super) enum Mistake {
+    NoPeer = 1,
+    UnconfiguredProxy = 2,
+    UntrustedPeer = 4,
+    OtherHeader = 8,
+}
+
+#[derive(Default)]
+pub(super) struct Mistakes {
+    reported: AtomicU8,
+}
+
+impl Mistakes {
+    #[inline]
+    pub(super) fn is_reported(&self, mistake: Mistake) -> bool {
+        self.reported.load(Relaxed) & mistake as u8 != 0
+    }
+
+    /// `detail` is the framework's advice for [`Mistake::NoPeer`], and otherwise the header that was seen.
+    #[cold]
+    pub(super) fn report(&self, mistake: Mistake, detail: &str) {
+        if self.is_reported(mistake)
+            || self.reported.fetch_or(mistake as u8, Relaxed) & mistake as u8 != 0
+        {
+            return;
+        }
+        let message = match mistake {
+            Mistake::NoPeer => format!(
+                "a request has no peer address, so all such callers share one budget; {detail}"
+            ),
+            Mistake::UnconfiguredProxy => format!(
+                "a private peer sent `{detail}`, but no proxy is trusted, so all callers behind it share one \
+                 budget; if it is your proxy, add `.trust(Proxies::hops(1)?)`"
+            ),
+            Mistake::UntrustedPeer => format!(
+                "`{detail}` was ignored, because the peer that sent it is not trusted; if that is your proxy, \
+                 list it with `Proxies::and_peers`"
+            ),
+            Mistake::OtherHeader => format!(
+                "a trusted proxy sent `{detail}` but not the configured header, so all callers behind it share \
+                 one budget; choose the header that it writes with `Proxies::header`"
+            ),
+        };
+        if tracing::enabled!(target: "weirgate", tracing::Level::WARN) {
+            tracing::warn!(name: "rate_limit.misconfigured", target: "weirgate", "{message}");
+        } else {
+            let _ = writeln!(std::io::stderr(), "weirgate: {message}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What an adapter holds while an allowed request is handled.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use super::{Framework, StatusTest};
+use crate::enforcer::Reservation;
+use crate::headers::FieldMap;
+use crate::in_flight::{InFlight, Permit};
+use crate::key::Key;
+use crate::task::lock;
+use crate::verdict::Verdict;
+
+/// An allowed request. Once it has a response, call [`settle`](Self::settle) if it
+/// [`needs_status`](Self::needs_status), then [`finish`](Self::finish).
+#[must_use]
+pub struct Pass<F: Framework> {
+    pub(super) verdict: Verdict,
+    pub(super) client: Option<IpAddr>,
+    held: Option<Box<Held<F>>>,
+}
+
+struct Held<F: Framework> {
+    permits: Option<Permits>,
+    ticket: Option<Arc<Mutex<Ticket>>>,
+    count_if: Option<StatusTest<F>>,
+}
+
+/// What the handler and the adapter share.
+pub(super) struct Ticket {
+    pub(super) reservation: Option<Reservation>,
+    pub(super) counts: Option<bool>,
+}
+
+/// A request's places under the in-flight cap. Drop them when its response body ends.
+#[derive(Debug)]
+pub struct Permits {
+    _key: Permit,
+    _address: Option<Permit>,
+}
+
+impl Permits {
+    pub(super) fn take(cap: &InFlight, key: &Key<'_>, address: Option<&Key<'_>>) -> Option<Self> {
+        let address = match address {
+            Some(address) => Some(cap.enter(address)?),
+            None => None,
+        };
+        Some(Self { _key: cap.enter(key)?, _address: address })
+    }
+}
+
+impl<F: Framework> Pass<F> {
+    #[inline(always)]
+    pub(super) fn new(verdict: Verdict, client: Option<IpAddr>) -> Self {
+        Self { verdict, client, held: None }
+    }
+
+    pub(super) fn holding(
+        mut self,
+        permits: Option<Permits>,
+        reservation: Option<Reservation>,
+        count_if: &Option<StatusTest<F>>,
+    ) -> Self {
+        if permits.is_some() || reservation.is_some() {
+            let ticket = reservation
+                .is_some()
+                .then(|| Arc::new(Mutex::new(Ticket { reservation, counts: None })));
+            self.held = Some(Box::new(Held { permits, ticket, count_if: count_if.clone() }));
+        }
+        self
+    }
+
+    #[inline(always)]
+    pub(super) fn ticket(&self) -> Option<&Arc<Mutex<Ticket>>> {
+        self.held.as_ref()?.ticket.as_ref()
+    }
+
+    /// Whether the charge depends on the response.
+    #[inline]
+    pub fn needs_status(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.count_if.is_some())
+    }
+
+    /// Gives the charge back, if a response with this status does not count.
+    pub async fn settle(&mut self, status: F::Status) {
+        let Some(Held { ticket: Some(ticket), count_if: Some(count_if), .. }) =
+            self.held.as_deref()
+        else {
+            return;
+        };
+        let refund = {
+            let mut ticket = lock(ticket);
+            let counts = ticket.counts.unwrap_or_else(|| count_if(status));
+            ticket.reservation.take_if(|_| !counts)
+        };
+        if let Some(reservation) = refund {
+            let after = reservation.settle(0).await;
+            // Others may have emptied the budget since, but this request was not refused.
+            if after.allowed() {
+                self.verdict = after;
+            }
+        }
+    }
+
+    /// Adds the quota fields to the response.
+    #[inline]
+    pub fn write_headers(&self, response: &mut impl FieldMap) {
+        self.verdict.write_headers(response);
+    }
+
+    /// Adds the quota fields to the response, and returns what its body must hold until it ends.
+    #[inline]
+    pub fn finish(self, response: &mut impl FieldMap) -> Option<Permits> {
+        self.write_headers(response);
+        self.held?.permits
+    }
+}
+
+impl<F: Framework> fmt::Debug for Pass<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pass").field("verdict", &self.verdict).finish_non_exhaustive()
+    }
+}

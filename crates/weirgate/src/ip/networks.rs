@@ -1,0 +1,67 @@
+//! Sets of addresses.
+
+use std::net::IpAddr;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use crate::error::ConfigError;
+
+/// Networks that do not overlap, in order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Networks(Vec<IpNet>);
+
+impl Networks {
+    /// Adds CIDR blocks and bare addresses.
+    pub(crate) fn add(
+        &mut self,
+        setting: &'static str,
+        texts: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(), ConfigError> {
+        for text in texts {
+            let text = text.as_ref().trim();
+            let Some(network) =
+                text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+            else {
+                let rule = "write an address or a CIDR block, such as `10.0.0.0/8`";
+                return Err(ConfigError::invalid(setting, text, rule));
+            };
+            self.0.push(unmap(network));
+        }
+        self.0 = IpNet::aggregate(&self.0);
+        self.0.sort_by_key(IpNet::network);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `address` must be canonical.
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+        let after = self.0.partition_point(|network| network.network() <= address);
+        self.0[..after].last().is_some_and(|network| network.contains(&address))
+    }
+}
+
+/// Addresses are compared unwrapped, so `::ffff:10.0.0.0/104` must be too.
+fn unmap(network: IpNet) -> IpNet {
+    match (network, network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
+        (IpNet::V6(_), IpAddr::V4(v4), Some(prefix)) => {
+            Ipv4Net::new(v4, prefix).map_or(network, IpNet::V4)
+        }
+        _ => network,
+    }
+}
+
+/// Whether a canonical address cannot have come from the internet.
+#[inline]
+pub(crate) fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => {
+            let is_carrier_nat = v4.to_bits() >> 22 == 0x6440 >> 6;
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || is_carrier_nat
+        }
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+    }
+}

@@ -1,0 +1,31 @@
+//! Stands a key in for itself, inside the process.
+
+use std::hash::{BuildHasher, Hasher};
+
+use super::{Key, Value};
+
+/// Hashes keys under a random secret, so that callers cannot aim at each other's counters.
+#[derive(Clone)]
+pub(crate) struct Fingerprinter(ahash::RandomState);
+
+impl Fingerprinter {
+    pub(crate) fn new() -> Self {
+        // The time adds what it can on WebAssembly, where the standard library has no randomness.
+        let (random, time) = (std::hash::RandomState::new(), web_time::SystemTime::now());
+        let [a, b, c, d] = [0, 1, 2, 3].map(|index| random.hash_one((index, time)));
+        Self(ahash::RandomState::with_seeds(a, b, c, d))
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(&self, key: &Key<'_>) -> u64 {
+        let mut hasher = self.0.build_hasher();
+        hasher.write_u8(key.kind as u8);
+        match &key.value {
+            Value::Bytes(bytes) => hasher.write(bytes),
+            Value::Number(high, low) => {
+                hasher.write_u128(u128::from(*high) << 64 | u128::from(*low))
+            }
+        }
+        hasher.finish()
+    }
+}

@@ -1,0 +1,144 @@
+//! A few entries behind a sequence lock: readers write nothing, and notice if a writer got in.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::platform::{AtomicU64, SLOTS, fence, pause};
+use crate::strategy::State;
+
+/// The fingerprint of a slot that was never used.
+pub(super) const VACANT: u64 = 0;
+
+/// A state in two words: `weight:7 spilled:1 until:56`, and `major:32 minor:32`.
+///
+/// The numbers of a spilled state are kept in its segment, because they do not fit here.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Entry(u64, u64);
+
+impl Entry {
+    const SPILLED: u64 = 1 << 56;
+
+    #[inline(always)]
+    pub(super) fn new(state: &State, weight: u64) -> Self {
+        let fits = (state.major | state.minor) >> 32 == 0 && state.hits.is_empty();
+        let spilled = if fits { 0 } else { Self::SPILLED };
+        Self(weight << 57 | spilled | state.until, state.major << 32 | state.minor)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_spilled(self) -> bool {
+        self.0 & Self::SPILLED != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn until(self) -> u64 {
+        self.0 & (Self::SPILLED - 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn state(self) -> State {
+        State {
+            until: self.until(),
+            major: self.1 >> 32,
+            minor: self.1 & 0xffff_ffff,
+            ..State::default()
+        }
+    }
+
+    /// What forgetting this entry loses: nothing once expired, then by weight, then by time to recover.
+    pub(super) fn worth(self, now: u64) -> u64 {
+        if now < self.until() { self.0 & !Self::SPILLED } else { 0 }
+    }
+}
+
+/// Two cache lines. The first has all that a search reads.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub(super) struct Bucket {
+    /// Odd while a writer holds the bucket.
+    version: AtomicU64,
+    /// These change only under the segment's mutex as well.
+    fingerprints: [AtomicU64; SLOTS],
+    entries: [[AtomicU64; 2]; SLOTS],
+}
+
+impl Bucket {
+    #[inline(always)]
+    pub(super) fn prefetch(&self) {
+        crate::cpu::prefetch(&self.entries[SLOTS - 1]);
+    }
+
+    /// Starts a read, which holds only if [`Self::is_still`] or [`Self::try_lock`] then accepts this.
+    #[inline(always)]
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Acquire) & !1
+    }
+
+    #[inline(always)]
+    pub(super) fn is_still(&self, version: u64) -> bool {
+        fence(Acquire);
+        self.version.load(Relaxed) == version
+    }
+
+    #[inline(always)]
+    pub(super) fn try_lock(&self, version: u64) -> bool {
+        let locked = self.version.compare_exchange(version, version + 1, Acquire, Relaxed).is_ok();
+        // A reader that sees any of the coming writes must see the odd version too.
+        fence(Release);
+        locked
+    }
+
+    pub(super) fn lock(&self) {
+        let mut attempt = 0;
+        while !self.try_lock(self.version()) {
+            pause(attempt);
+            attempt = attempt.saturating_add(1);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn unlock_from(&self, version: u64) {
+        self.version.store(version + 2, Release);
+    }
+
+    pub(super) fn unlock(&self) {
+        self.unlock_from(self.version());
+    }
+
+    /// Compares every slot without a branch, since which one matches cannot be predicted.
+    #[inline(always)]
+    pub(super) fn find(&self, fingerprint: u64) -> Option<usize> {
+        let slot = (0..SLOTS).fold(SLOTS, |found, slot| {
+            std::hint::select_unpredictable(self.fingerprint(slot) == fingerprint, slot, found)
+        });
+        (slot < SLOTS).then_some(slot)
+    }
+
+    /// Slots fill in order, so the last one tells.
+    #[inline(always)]
+    pub(super) fn has_vacancy(&self) -> bool {
+        self.fingerprint(SLOTS - 1) == VACANT
+    }
+
+    #[inline(always)]
+    pub(super) fn fingerprint(&self, slot: usize) -> u64 {
+        self.fingerprints[slot].load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn entry(&self, slot: usize) -> Entry {
+        let [first, second] = &self.entries[slot];
+        Entry(first.load(Relaxed), second.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) fn update(&self, slot: usize, entry: Entry) {
+        let [first, second] = &self.entries[slot];
+        first.store(entry.0, Relaxed);
+        second.store(entry.1, Relaxed);
+    }
+
+    pub(super) fn put(&self, slot: usize, fingerprint: u64, entry: Entry) {
+        self.fingerprints[slot].store(fingerprint, Relaxed);
+        self.update(slot, entry);
+    }
+}

@@ -1,0 +1,169 @@
+//! Runs the table's own source under loom, which tries every interleaving that the memory model allows.
+#![allow(clippy::duplicate_mod, clippy::modulo_one, dead_code)]
+
+#[path = "bucket.rs"]
+mod bucket;
+#[path = "quick.rs"]
+mod quick;
+#[path = "segment.rs"]
+mod segment;
+#[path = "table.rs"]
+mod table;
+#[path = "transaction.rs"]
+mod transaction;
+
+/// A table of two slots, so that three keys make it grow or evict.
+mod platform {
+    pub(super) use loom::sync::atomic::{AtomicU64, AtomicUsize, fence};
+    pub(super) use loom::sync::{Mutex, MutexGuard};
+
+    pub(super) const SLOTS: usize = 1;
+    pub(super) const BUCKETS: usize = 2;
+    pub(super) const REACH: usize = 2;
+
+    pub(super) fn pause(_attempt: u32) {
+        loom::thread::yield_now();
+    }
+}
+
+use std::sync::Arc;
+
+use table::Table;
+use transaction::Access;
+
+use crate::name::Name;
+use crate::quota::Quota;
+use crate::store::apply::apply;
+use crate::store::{Counter, Operation};
+
+const NOW: u64 = 1_000_000;
+const ROOMY: usize = 1 << 20;
+const FULL: usize = 0;
+
+fn counter(id: u64, limit: u64) -> Counter {
+    let mut counter =
+        Counter::new(Name::DEFAULT, Name::DEFAULT, Quota::per_hour(limit), false).unwrap();
+    counter.id = id;
+    counter
+}
+
+fn run(
+    table: &Table,
+    caller: u64,
+    counters: &[Counter],
+    operation: Operation,
+) -> crate::store::Reply {
+    let access = Access { counters: operation.cost() > 0, hold: false };
+    table.transact(
+        caller,
+        0,
+        counters,
+        access,
+        || NOW,
+        |hold, states, now| apply(&operation, counters, hold, states, now),
+    )
+}
+
+fn spend<const N: usize>(table: &Table, caller: u64, counters: [Counter; N]) -> bool {
+    match table.spend_quickly(caller, &counters, 1, || NOW) {
+        Some((now, fits_at, _)) => fits_at == now,
+        None => {
+            run(table, caller, &counters, Operation::Spend { cost: 1, max_wait: 0, lockout: None })
+                .admitted
+        }
+    }
+}
+
+fn used(table: &Table, caller: u64, counter: Counter) -> u64 {
+    run(table, caller, &[counter], Operation::Peek { cost: 0 }).decisions[0].used
+}
+
+/// Checks every race of `left` and `right` on a table that `prepare` has filled.
+fn race(
+    cap: usize,
+    prepare: fn(&Table),
+    left: fn(&Table) -> bool,
+    right: fn(&Table) -> bool,
+    check: fn(&Table, bool, bool),
+) {
+    let mut model = loom::model::Builder::new();
+    // `LOOM_MAX_PREEMPTIONS=3` looks deeper, and takes a minute.
+    model.preemption_bound.get_or_insert(2);
+    model.max_branches = 10_000;
+    model.check(move || {
+        let table = Arc::new(Table::new(cap));
+        prepare(&table);
+        let theirs = table.clone();
+        let other = loom::thread::spawn(move || left(&theirs));
+        let right = right(&table);
+        check(&table, other.join().unwrap(), right);
+    });
+}
+
+#[test]
+fn two_threads_share_the_last_unit() {
+    let spend_one = |table: &Table| spend(table, 1, [counter(2, 2)]);
+    race(
+        ROOMY,
+        |table| assert!(spend(table, 1, [counter(2, 2)])),
+        spend_one,
+        spend_one,
+        |table, left, right| {
+            assert_ne!(left, right);
+            assert_eq!(used(table, 1, counter(2, 2)), 2);
+        },
+    );
+}
+
+#[test]
+fn two_first_hits_create_one_counter() {
+    let spend_one = |table: &Table| spend(table, 1, [counter(2, 1)]);
+    race(ROOMY, |_| {}, spend_one, spend_one, |_, left, right| assert_ne!(left, right));
+}
+
+#[test]
+fn a_spend_survives_the_split_that_moves_it() {
+    race(
+        ROOMY,
+        |table| assert!(spend(table, 1, [counter(2, 9)]) && spend(table, 2, [counter(2, 9)])),
+        |table| spend(table, 1, [counter(2, 9)]),
+        |table| spend(table, 4, [counter(2, 9)]),
+        |table, left, right| {
+            assert!(left && right);
+            assert_eq!([1, 2, 4].map(|caller| used(table, caller, counter(2, 9))), [2, 1, 1]);
+        },
+    );
+}
+
+#[test]
+fn a_spend_never_lands_on_the_key_that_evicts_it() {
+    race(
+        FULL,
+        |table| {
+            assert!(
+                spend(table, 1 << 20, [counter(2, 9)]) && spend(table, 2 << 20, [counter(2, 1)])
+            );
+        },
+        |table| spend(table, 1 << 20, [counter(2, 9)]),
+        |table| spend(table, 3 << 20, [counter(2, 9)]),
+        |table, left, right| {
+            assert!(left && right);
+            assert!(used(table, 3 << 20, counter(2, 9)) <= 1);
+            assert_eq!(used(table, 2 << 20, counter(2, 1)), 1, "the exhausted key stays");
+        },
+    );
+}
+
+#[test]
+fn two_limits_are_spent_together_or_not_at_all() {
+    race(
+        ROOMY,
+        |table| assert!(spend(table, 1, [counter(2, 2), counter(4, 9)])),
+        |table| spend(table, 1, [counter(2, 2), counter(4, 9)]),
+        |table| spend(table, 1, [counter(4, 9), counter(2, 2)]),
+        |table, left, right| {
+            assert_ne!(left, right);
+            assert_eq!(used(table, 1, counter(4, 9)), 2);
+        },
+    );
+}

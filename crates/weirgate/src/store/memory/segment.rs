@@ -1,0 +1,229 @@
+//! A fixed run of buckets, with the mutex that guards which fingerprint sits where.
+//!
+//! A fingerprint sits within reach of its home bucket, and never past a vacant slot.
+
+use std::collections::BTreeMap;
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::bucket::{Bucket, Entry, VACANT};
+use super::platform::{AtomicU64, BUCKETS, Mutex, MutexGuard, REACH, SLOTS};
+use crate::strategy::State;
+
+/// A slot, numbered across the segment.
+pub(super) type Place = usize;
+
+pub(super) struct Segment {
+    pub(super) buckets: [Bucket; BUCKETS],
+    /// The latest end of any hold that was ever here, or 0. Until then, the quick path stands aside.
+    pub(super) held_until: AtomicU64,
+    layout: Mutex<Layout>,
+}
+
+#[derive(Default)]
+pub(super) struct Layout {
+    /// This segment holds the fingerprints whose low `depth` bits are `id`.
+    id: usize,
+    depth: u32,
+    spilled: BTreeMap<u64, State>,
+}
+
+/// The buckets that may hold `fingerprint`, in order.
+#[inline(always)]
+pub(super) fn reach(fingerprint: u64) -> impl Iterator<Item = usize> {
+    let home = (fingerprint >> 56) as usize;
+    (home..home + REACH).map(|index| index % BUCKETS)
+}
+
+fn places(fingerprint: u64) -> impl Iterator<Item = Place> {
+    reach(fingerprint).flat_map(|bucket| bucket * SLOTS..(bucket + 1) * SLOTS)
+}
+
+/// About what a spilled state takes from the heap, its share of the map included.
+pub(super) fn spilled_bytes(state: &State) -> usize {
+    2 * size_of::<(u64, State)>() + state.hits.capacity() * size_of::<(u64, u64)>()
+}
+
+impl Segment {
+    pub(super) fn new() -> Box<Self> {
+        let buckets = std::array::from_fn(|_| Bucket::default());
+        Box::new(Self { buckets, held_until: AtomicU64::new(0), layout: Mutex::default() })
+    }
+
+    pub(super) fn lock(&self) -> Locked<'_> {
+        let layout = self.layout.lock().unwrap_or_else(PoisonError::into_inner);
+        Locked { segment: self, layout, buckets: 0 }
+    }
+}
+
+/// A segment under its mutex. Only its holder ever waits for a bucket while holding another, so locks
+/// cannot cross.
+pub(super) struct Locked<'a> {
+    pub(super) segment: &'a Segment,
+    layout: MutexGuard<'a, Layout>,
+    /// One bit for each bucket that is locked too.
+    buckets: u32,
+}
+
+impl Locked<'_> {
+    pub(super) fn owns(&self, fingerprint: u64) -> bool {
+        fingerprint as usize & ((1 << self.layout.depth) - 1) == self.layout.id
+    }
+
+    /// The id of the segment that a split would create.
+    pub(super) fn sibling(&self) -> usize {
+        self.layout.id | 1 << self.layout.depth
+    }
+
+    pub(super) fn find(&self, fingerprint: u64) -> Option<Place> {
+        for index in reach(fingerprint) {
+            let bucket = &self.segment.buckets[index];
+            if let Some(slot) = bucket.find(fingerprint) {
+                return Some(index * SLOTS + slot);
+            }
+            if bucket.has_vacancy() {
+                break;
+            }
+        }
+        None
+    }
+
+    /// Keeps the quick path off this place until the segment is unlocked.
+    pub(super) fn hold(&mut self, place: Place) {
+        let index = place / SLOTS;
+        if self.buckets & 1 << index == 0 {
+            self.segment.buckets[index].lock();
+            self.buckets |= 1 << index;
+        }
+    }
+
+    /// Holds the place in reach that has the least to lose, and returns its worth too.
+    pub(super) fn claim(
+        &mut self,
+        fingerprint: u64,
+        now: u64,
+        taken: impl Fn(Place) -> bool,
+    ) -> Option<(Place, u64)> {
+        loop {
+            let mut best = None;
+            for place in places(fingerprint).filter(|place| !taken(*place)) {
+                let worth = self.entry(place).worth(now);
+                if best.is_none_or(|(_, least)| worth < least) {
+                    best = Some((place, worth));
+                }
+                if worth == 0 {
+                    break;
+                }
+            }
+            let (place, worth) = best?;
+            self.hold(place);
+            // Its owner may have spent since the search.
+            if self.entry(place).worth(now) == worth {
+                return best;
+            }
+        }
+    }
+
+    pub(super) fn fingerprint(&self, place: Place) -> u64 {
+        self.segment.buckets[place / SLOTS].fingerprint(place % SLOTS)
+    }
+
+    pub(super) fn entry(&self, place: Place) -> Entry {
+        self.segment.buckets[place / SLOTS].entry(place % SLOTS)
+    }
+
+    /// Writes to a place that is held.
+    pub(super) fn put(&mut self, place: Place, fingerprint: u64, entry: Entry) {
+        self.segment.buckets[place / SLOTS].put(place % SLOTS, fingerprint, entry);
+    }
+
+    pub(super) fn spilled(&mut self) -> &mut BTreeMap<u64, State> {
+        &mut self.layout.spilled
+    }
+
+    /// Moves half of the entries to a new segment.
+    pub(super) fn split(&mut self) -> Box<Segment> {
+        let sibling = Segment::new();
+        let mut other = sibling.lock();
+        other.layout.id = self.sibling();
+        self.layout.depth += 1;
+        other.layout.depth = self.layout.depth;
+        sibling.held_until.store(self.segment.held_until.load(Relaxed), Relaxed);
+
+        for place in 0..BUCKETS * SLOTS {
+            self.hold(place);
+            let fingerprint = self.fingerprint(place);
+            if fingerprint != VACANT && other.owns(fingerprint) {
+                other.put(place, fingerprint, self.entry(place));
+                self.put(place, VACANT, Entry::default());
+                other.spilled().extend(self.spilled().remove_entry(&fingerprint));
+            }
+        }
+        self.close_gaps();
+        other.close_gaps();
+        drop(other);
+        sibling
+    }
+
+    /// Moves entries towards their homes until none sits past a vacant slot.
+    fn close_gaps(&mut self) {
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            for place in 0..BUCKETS * SLOTS {
+                let fingerprint = self.fingerprint(place);
+                let mut earlier = places(fingerprint).take_while(|other| *other != place);
+                if fingerprint != VACANT
+                    && let Some(gap) = earlier.find(|other| self.fingerprint(*other) == VACANT)
+                {
+                    self.put(gap, fingerprint, self.entry(place));
+                    self.put(place, VACANT, Entry::default());
+                    moved = true;
+                }
+            }
+        }
+    }
+
+    /// The worth and the fingerprint of the spilled state that has the least to lose.
+    pub(super) fn cheapest_spilled(
+        &self,
+        now: u64,
+        is_spared: impl Fn(u64) -> bool,
+    ) -> Option<(u64, u64)> {
+        if self.layout.spilled.is_empty() {
+            return None;
+        }
+        (0..BUCKETS * SLOTS)
+            .filter(|place| self.entry(*place).is_spilled() && !is_spared(self.fingerprint(*place)))
+            .map(|place| (self.entry(place).worth(now), self.fingerprint(place)))
+            .min()
+    }
+
+    /// Forgets a spilled state if it is still worth `worth`, and returns the bytes that this frees.
+    pub(super) fn shed(&mut self, fingerprint: u64, worth: u64, now: u64) -> Option<usize> {
+        let place =
+            self.find(fingerprint).filter(|place| self.entry(*place).worth(now) == worth)?;
+        let state = self.spilled().remove(&fingerprint)?;
+        self.hold(place);
+        self.put(place, fingerprint, Entry::default());
+        Some(spilled_bytes(&state))
+    }
+
+    /// Forgets everything, and returns the bytes that this frees.
+    pub(super) fn clear(&mut self) -> usize {
+        for place in 0..BUCKETS * SLOTS {
+            self.hold(place);
+            self.put(place, VACANT, Entry::default());
+        }
+        self.segment.held_until.store(0, Relaxed);
+        std::mem::take(self.spilled()).values().map(spilled_bytes).sum()
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        while self.buckets != 0 {
+            self.segment.buckets[self.buckets.trailing_zeros() as usize].unlock();
+            self.buckets &= self.buckets - 1;
+        }
+    }
+}

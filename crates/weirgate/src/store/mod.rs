@@ -1,0 +1,106 @@
+//! Where counts are kept. Read on only to write a store; to use one, pass it to
+//! [`EnforcerBuilder::store`](crate::EnforcerBuilder::store).
+//!
+//! A store has one operation: it takes a [`Call`] about one caller key, and applies it atomically to
+//! that key's counters. [`Call::apply`] holds all the arithmetic, so a store only loads and saves
+//! [`State`]. Times are microseconds since the Unix epoch.
+
+pub(crate) mod apply;
+mod call;
+pub(crate) mod counter;
+mod error;
+mod memory;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use crate::strategy::{Receipt, Shape, State};
+pub use crate::task::BoxFuture;
+pub use call::{Call, Decision, Operation, Reply, StoreKey};
+pub use counter::Counter;
+pub use error::{StoreError, StoreErrorKind};
+pub(crate) use memory::Caller;
+pub use memory::MemoryStore;
+
+use crate::quota::Strategy;
+
+/// Keeps counts.
+pub trait Store: Send + Sync + 'static {
+    /// What to call this kind of store in errors and logs, such as `"redis"`.
+    fn name(&self) -> &'static str;
+
+    /// Applies `call` atomically. A call whose result is unknown must fail, not be sent again.
+    fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>>;
+
+    /// Whether the store has an ability. An enforcer that needs a missing one fails to build.
+    fn supports(&self, ability: Ability) -> bool {
+        let _ = ability;
+        true
+    }
+
+    /// How long a call may take, unless the enforcer sets a deadline of its own.
+    fn deadline(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    /// How much longer a call that starts now may take, because the store must connect first.
+    fn warm_up(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Forgets every key. Meant for tests.
+    fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        let error =
+            StoreError::new(self.name(), StoreErrorKind::Unsupported, "it cannot be cleared");
+        Box::pin(std::future::ready(Err(error)))
+    }
+
+    /// Finishes the calls that are under way.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::ready(()))
+    }
+}
+
+impl<S: Store + ?Sized> Store for Arc<S> {
+    fn name(&self) -> &'static str {
+        (**self).name()
+    }
+
+    fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
+        (**self).execute(call)
+    }
+
+    fn supports(&self, ability: Ability) -> bool {
+        (**self).supports(ability)
+    }
+
+    fn deadline(&self) -> Duration {
+        (**self).deadline()
+    }
+
+    fn warm_up(&self) -> Duration {
+        (**self).warm_up()
+    }
+
+    fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        (**self).clear()
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        (**self).close()
+    }
+}
+
+/// Something that not every store can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Ability {
+    /// Counting by this strategy.
+    Strategy(Strategy),
+    /// Spending on several counters, all or nothing.
+    SeveralLimits,
+    /// Refunds and debts.
+    Adjustments,
+    /// Blocks, lockouts and waiting in line.
+    Holds,
+}

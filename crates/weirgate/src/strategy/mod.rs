@@ -1,0 +1,206 @@
+//! The arithmetic of counting. Nothing here reads a clock or does IO.
+//!
+//! Times are microseconds since the Unix epoch, and spans are half-open. State is kept in units rather
+//! than as a share of the limit, so that a limit can change under it.
+
+mod bucket;
+mod compile;
+mod log;
+mod sliding;
+mod window;
+
+use std::collections::VecDeque;
+
+use bucket::Bucket;
+use log::Log;
+use sliding::Sliding;
+use window::Window;
+
+use crate::clock::DAY;
+
+/// The largest limit or debt: the largest integer of RFC 9651, and exact in a Redis script.
+pub(crate) const MAX_UNITS: u64 = 999_999_999_999_999;
+
+/// The furthest that a debt or a block reaches.
+pub(crate) const HORIZON: u64 = 36_500 * DAY;
+
+/// The most hits that a sliding log keeps.
+pub(crate) const MAX_LOG: usize = 10_000;
+
+/// A quota, reduced to the numbers that its arithmetic needs. Times are in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shape {
+    /// GCRA, or a token bucket.
+    Bucket {
+        /// How many drops make a unit.
+        unit: u64,
+        /// How many drops drain at each step.
+        drip: u64,
+        /// The time between steps.
+        step: u64,
+    },
+    /// A window that opens at the first hit.
+    Fixed {
+        /// The window's length.
+        period: u64,
+    },
+    /// Windows on the clock.
+    Aligned {
+        /// A window's length.
+        period: u64,
+        /// How long before the Unix epoch one began.
+        lead: u64,
+    },
+    /// Windows of UTC calendar months.
+    Months {
+        /// How many months make a window, counted from January 1970.
+        count: u32,
+    },
+    /// The sliding estimate.
+    Sliding {
+        /// A window's length.
+        period: u64,
+    },
+    /// The sliding log.
+    Log {
+        /// How long a hit counts for.
+        period: u64,
+    },
+}
+
+/// What one counter remembers. The default is a caller who has used nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct State {
+    /// When this state is worth no more than the default, and may be dropped.
+    pub until: u64,
+    /// A number whose meaning depends on the strategy.
+    pub major: u64,
+    /// Another such number.
+    pub minor: u64,
+    /// The sliding log's hits, oldest first: when each stops counting, and its units.
+    pub hits: VecDeque<(u64, u64)>,
+}
+
+impl State {
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+/// Marks a charge, so that its refund credits nothing that was spent later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    /// The counter's expiry just after the charge.
+    pub until: u64,
+    /// The units in use just after the charge.
+    pub used: u64,
+}
+
+/// What each strategy can do. With no charge in between, `used` never grows as time passes.
+trait Meter {
+    fn used(self, state: &State, now: u64) -> u64;
+
+    /// The first time at which at most `room` units are in use, given that more are now.
+    fn falls_to(self, state: &State, room: u64, now: u64) -> u64;
+
+    /// Adds `units`, whether or not they fit.
+    fn charge(self, state: &mut State, units: u64, now: u64);
+
+    /// Takes back up to `units` of a live state: from one charge, or else from the latest.
+    fn refund(self, state: &mut State, units: u64, receipt: Option<Receipt>, now: u64);
+}
+
+macro_rules! with_meter {
+    ($shape:expr, $meter:ident => $body:expr) => {
+        match $shape {
+            Shape::Bucket { unit, drip, step } => {
+                let $meter = Bucket { unit, drip, step };
+                $body
+            }
+            shape @ (Shape::Fixed { .. } | Shape::Aligned { .. } | Shape::Months { .. }) => {
+                let $meter = Window(shape);
+                $body
+            }
+            Shape::Sliding { period } => {
+                let $meter = Sliding { period };
+                $body
+            }
+            Shape::Log { period } => {
+                let $meter = Log { period };
+                $body
+            }
+        }
+    };
+}
+
+/// A checked quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    pub(crate) shape: Shape,
+    pub(crate) capacity: u64,
+    /// The seconds in which a whole budget comes back, as the `RateLimit-Policy` field tells it.
+    pub(crate) window: u32,
+}
+
+/// The wait for a cost that can never fit.
+pub(crate) const NEVER: u64 = u64::MAX;
+
+impl Rule {
+    #[inline(always)]
+    pub(crate) fn used(&self, state: &State, now: u64) -> u64 {
+        if now >= state.until {
+            return 0;
+        }
+        with_meter!(self.shape, meter => meter.used(state, now))
+    }
+
+    /// The first time from `now` at which `cost` fits beside the `used` units, or [`NEVER`].
+    #[inline(always)]
+    pub(crate) fn fits_at(&self, state: &State, used: u64, cost: u64, now: u64) -> u64 {
+        match self.capacity.checked_sub(cost) {
+            None => NEVER,
+            Some(room) if used <= room => now,
+            Some(room) => {
+                with_meter!(self.shape, meter => meter.falls_to(state, room, now)).max(now + 1)
+            }
+        }
+    }
+
+    /// Adds between 1 and [`MAX_UNITS`] units to a rule whose capacity is not 0.
+    #[inline(always)]
+    pub(crate) fn charge(&self, state: &mut State, units: u64, now: u64) {
+        with_meter!(self.shape, meter => meter.charge(state, units, now));
+    }
+
+    pub(crate) fn refund(&self, state: &mut State, units: u64, receipt: Option<Receipt>, now: u64) {
+        if now < state.until {
+            with_meter!(self.shape, meter => meter.refund(state, units, receipt, now));
+        }
+    }
+}
+
+/// `a * b`, which always fits.
+#[inline(always)]
+fn product(a: u64, b: u64) -> u128 {
+    u128::from(a) * u128::from(b)
+}
+
+/// Quotient and remainder. The quotient saturates, and only a damaged state has a divisor of 0.
+#[inline(always)]
+fn divide(dividend: u128, divisor: u64) -> (u64, u64) {
+    #[cold]
+    fn wide(dividend: u128, divisor: u128) -> (u64, u64) {
+        let quotient = dividend.checked_div(divisor).and_then(|q| u64::try_from(q).ok());
+        quotient.map_or((u64::MAX, 0), |quotient| (quotient, (dividend % divisor) as u64))
+    }
+    match u64::try_from(dividend) {
+        Ok(dividend) if divisor != 0 => (dividend / divisor, dividend % divisor),
+        _ => wide(dividend, divisor.into()),
+    }
+}
+
+#[inline(always)]
+fn divide_up(dividend: u128, divisor: u64) -> u64 {
+    let (quotient, remainder) = divide(dividend, divisor);
+    quotient + u64::from(remainder != 0 && quotient != u64::MAX)
+}
