@@ -90,7 +90,7 @@ fn quota(rig: &Rig, rng: &mut Rng) -> Quota {
     match (strategy, rng.bool()) {
         (Strategy::Gcra, true) => Quota::new(limit, span).burst(rng.u64(1..=limit * 2 + 1)),
         (Strategy::TokenBucket, true) => Quota::new(limit * 3, span * 3).refill_every(span),
-        (Strategy::AlignedWindow, true) if limit % 2 == 0 => {
+        (Strategy::AlignedWindow, true) if limit.is_multiple_of(2) => {
             format!("{limit}/{} months", rng.u8(1..=12)).parse().unwrap()
         }
         _ => Quota::new(limit, span).strategy(strategy),

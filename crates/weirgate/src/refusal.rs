@@ -102,6 +102,12 @@ impl Refusal {
         self.status.unwrap_or(if self.verdict.outcome() == Outcome::Error { 503 } else { 429 })
     }
 
+    /// The names of the violated limits or, since a block violates none in particular, the limiter's.
+    pub fn policies(&self) -> impl Iterator<Item = &'static str> {
+        let mut violated = self.verdict.violated();
+        std::iter::once(violated.next().unwrap_or(self.verdict.name())).chain(violated)
+    }
+
     /// The fields that were added with [`header`](Self::header).
     pub fn added_headers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.headers.iter().map(|(name, value)| (&**name, &**value))
@@ -142,13 +148,11 @@ impl Refusal {
             "\",\"status\":{},\"detail\":\"{self}\",\"violated-policies\":[",
             self.status_code()
         );
-        // A block violates no limit in particular.
-        let mut violated = self.verdict.violated();
-        push_quoted(&mut body, violated.next().unwrap_or(self.verdict.name()));
-        for name in violated {
-            body.push(',');
+        for name in self.policies() {
             push_quoted(&mut body, name);
+            body.push(',');
         }
+        body.pop();
         body.push_str("]}");
         body
     }

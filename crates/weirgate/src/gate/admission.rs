@@ -43,6 +43,31 @@ impl<F: Framework> Format<F> {
     }
 }
 
+/// What an enforcer answered a handler: a verdict, or the result of [`reserve`](crate::Enforcer::reserve).
+pub trait Answer {
+    /// What the handler goes on with.
+    type Allowed;
+
+    /// That, or the verdict that refused.
+    fn allowed_or_refused(self) -> Result<Self::Allowed, Verdict>;
+}
+
+impl Answer for Verdict {
+    type Allowed = ();
+
+    fn allowed_or_refused(self) -> Result<(), Self> {
+        if self.allowed() { Ok(()) } else { Err(self) }
+    }
+}
+
+impl<T> Answer for Result<T, Verdict> {
+    type Allowed = T;
+
+    fn allowed_or_refused(self) -> Self {
+        self
+    }
+}
+
 /// What the limiters that a request passed have to tell its handler.
 ///
 /// It speaks for the innermost limiter; [`named`](Self::named) reaches the others.
@@ -56,6 +81,10 @@ pub struct Admission<F: Framework> {
 }
 
 impl<F: Framework> Admission<F> {
+    /// For adapters: what to say when a handler asks for an admission, and there is none.
+    pub const MISSING: &'static str =
+        "this handler needs a `RateLimit` in front of it, one that is not hidden from handlers";
+
     #[inline(always)]
     pub(super) fn new(
         pass: &Pass<F>,
@@ -115,19 +144,17 @@ impl<F: Framework> Admission<F> {
         self.format.as_ref().is_some_and(|format| format.refuser.is_some())
     }
 
-    /// For adapters: passes an allowed verdict through, and words any other as this limiter would.
+    /// For adapters: passes an allowed answer through, and words any other as this limiter would.
     #[expect(clippy::result_large_err, reason = "a verdict is nearly as large")]
-    pub fn judge(
+    pub fn judge<A: Answer>(
         &self,
         request: Option<&F::Request<'_>>,
-        mut verdict: Verdict,
-    ) -> Result<Verdict, Refusal> {
-        verdict.restyle(Style { headers: self.verdict.style.headers, ..verdict.style });
-        if verdict.allowed() {
-            Ok(verdict)
-        } else {
-            Err(Format::refusal(self.format.as_deref(), request, &verdict))
-        }
+        answer: A,
+    ) -> Result<A::Allowed, Refusal> {
+        answer.allowed_or_refused().map_err(|mut verdict| {
+            verdict.restyle(Style { headers: self.verdict.style.headers, ..verdict.style });
+            Format::refusal(self.format.as_deref(), request, &verdict)
+        })
     }
 
     fn chain(&self) -> impl Iterator<Item = &Self> {

@@ -17,8 +17,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub use admission::Admission;
 use admission::Format;
+pub use admission::{Admission, Answer};
 pub use charge::Ruling;
 use charge::{Inquiry, Who};
 use identity::Identity;
@@ -208,6 +208,11 @@ impl<F: Framework> Gate<F> {
     /// Whether a pass may have to outlive the request's head, to see the status or to hold permits.
     pub fn follows_responses(&self) -> bool {
         self.0.count_if.is_some() || self.0.in_flight.is_some()
+    }
+
+    /// Whether the path can change what a request costs.
+    pub fn reads_paths(&self) -> bool {
+        !(self.0.route_costs.is_empty() && self.0.exempt_paths.is_empty())
     }
 
     /// Whether this gate counts in a memory store that nothing else can reach.

@@ -41,6 +41,15 @@ pub struct Permits {
 }
 
 impl Permits {
+    /// A function that changes nothing, and holds these permits for as long as it lives. Map a body's
+    /// errors through it.
+    pub fn keeper<T>(self) -> impl Fn(T) -> T + Send + Sync {
+        move |value| {
+            let _held = &self;
+            value
+        }
+    }
+
     pub(super) fn take(cap: &InFlight, key: &Key<'_>, address: Option<&Key<'_>>) -> Option<Self> {
         let address = match address {
             Some(address) => Some(cap.enter(address)?),
@@ -101,6 +110,12 @@ impl<F: Framework> Pass<F> {
                 self.verdict = after;
             }
         }
+    }
+
+    /// Whether anything is left to do once the fields are written: a charge to settle, or permits to hold.
+    #[inline]
+    pub fn follows_response(&self) -> bool {
+        self.held.is_some()
     }
 
     /// Adds the quota fields to the response.

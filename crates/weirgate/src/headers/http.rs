@@ -2,26 +2,15 @@
 
 use std::borrow::Cow;
 
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::header::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{FieldMap, LIMIT, REMAINING, RESET, RETRY_AFTER};
-
-/// The commonest names are checked at compile time.
-#[inline(always)]
-fn header_name(name: &'static str) -> HeaderName {
-    match name {
-        LIMIT => const { HeaderName::from_static(LIMIT) },
-        REMAINING => const { HeaderName::from_static(REMAINING) },
-        RESET => const { HeaderName::from_static(RESET) },
-        RETRY_AFTER => header::RETRY_AFTER,
-        _ => HeaderName::from_static(name),
-    }
-}
+use super::FieldMap;
+use crate::field_name;
 
 impl FieldMap for HeaderMap {
     #[inline(always)]
     fn get(&self, name: &'static str) -> Option<&[u8]> {
-        HeaderMap::get(self, header_name(name)).map(HeaderValue::as_bytes)
+        HeaderMap::get(self, field_name!(HeaderName, name)).map(HeaderValue::as_bytes)
     }
 
     #[inline(always)]
@@ -32,7 +21,7 @@ impl FieldMap for HeaderMap {
         };
         if let Some(value) = value {
             // A map that is full is left as it is.
-            let _ = self.try_insert(header_name(name), value);
+            let _ = self.try_insert(field_name!(HeaderName, name), value);
         }
     }
 }

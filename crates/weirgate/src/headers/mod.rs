@@ -114,3 +114,20 @@ impl FieldMap for Vec<(&'static str, Cow<'static, str>)> {
         self.push((name, value));
     }
 }
+
+/// For adapters: makes a field's name into the `HeaderName` of any version of `http`. The commonest names
+/// are checked at compile time.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! field_name {
+    ($type:ty, $name:expr) => {
+        $crate::field_name!($type, $name, "ratelimit-limit" "ratelimit-remaining" "ratelimit-reset"
+            "retry-after" "content-type" "cache-control")
+    };
+    ($type:ty, $name:expr, $($common:literal)+) => {
+        match $name {
+            $($common => const { <$type>::from_static($common) },)+
+            other => <$type>::from_static(other),
+        }
+    };
+}

@@ -1,0 +1,93 @@
+//! How the gate reads tonic's calls and writes its responses.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Extensions, HeaderMap, Response};
+use tonic::body::Body;
+use tonic::metadata::MetadataMap;
+use tonic::transport::server::TcpConnectInfo;
+use tonic::{Code, Status};
+use weirgate::Refusal;
+use weirgate::gate::{Framework, Pass};
+use weirgate_tower::{Respond, Transport};
+
+use crate::body::Followed;
+
+/// Marks a gate as tonic's.
+#[derive(Debug)]
+pub enum Tonic {}
+
+impl Framework for Tonic {
+    type Request<'r> = Parts;
+    type Status = Code;
+
+    #[inline]
+    fn peer(head: &Parts) -> Option<IpAddr> {
+        Some(head.extensions.get::<TcpConnectInfo>()?.remote_addr()?.ip())
+    }
+
+    #[inline]
+    fn header_lines<'a>(
+        head: &'a Self::Request<'_>,
+        name: &'a str,
+    ) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        weirgate_tower::header_lines(head, name)
+    }
+
+    fn method<'a>(head: &'a Self::Request<'_>) -> &'a str {
+        head.method.as_str()
+    }
+
+    fn path<'a>(head: &'a Self::Request<'_>) -> &'a str {
+        head.uri.path()
+    }
+}
+
+impl Transport for Tonic {
+    type Refused = Status;
+
+    fn refused(refusal: Refusal) -> Status {
+        crate::status(&refusal)
+    }
+}
+
+impl<B> Respond<B> for Tonic
+where
+    B: http_body::Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
+        + Send
+        + 'static,
+{
+    type Body = Body;
+
+    fn refuse(refusal: Refusal) -> Response<Body> {
+        crate::status(&refusal).into_http()
+    }
+
+    fn status(response: &Response<B>) -> Option<Code> {
+        code(response.headers())
+    }
+
+    #[inline]
+    fn finish(mut response: Response<B>, pass: Pass<Self>) -> Response<Body> {
+        pass.write_headers(response.headers_mut());
+        if pass.follows_response() && code(response.headers()).is_none() {
+            response.map(|body| Body::new(Followed::new(Body::new(body), pass)))
+        } else {
+            response.map(Body::new)
+        }
+    }
+}
+
+pub(crate) fn code(fields: &HeaderMap) -> Option<Code> {
+    fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// All that interceptors and handlers know of a call's head.
+pub(crate) fn head(metadata: MetadataMap, extensions: Extensions) -> Parts {
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    (head.method, head.headers, head.extensions) =
+        (http::Method::POST, metadata.into_headers(), extensions);
+    head
+}

@@ -1,0 +1,102 @@
+//! The layer and its service.
+
+use std::fmt;
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+use tower_layer::Layer;
+use tower_service::Service;
+use weirgate::Enforcer;
+use weirgate::gate::{Gate, Options, Step};
+
+use crate::{Respond, ResponseFuture, Transport};
+
+/// Limits each client address, unless its [`Options`] say otherwise. Clones share one budget, as do all
+/// the services that it wraps.
+pub struct RateLimitLayer<T: Transport>(Gate<T>);
+
+impl<T: Transport> RateLimitLayer<T> {
+    /// Takes a [`Quota`](weirgate::Quota), to count in memory, or an [`Enforcer`].
+    #[track_caller]
+    pub fn new(enforcer: impl Into<Enforcer>) -> Self {
+        Self(Gate::new(enforcer.into()))
+    }
+}
+
+impl<T: Transport> Options for RateLimitLayer<T> {
+    type Framework = T;
+
+    fn gate_mut(&mut self) -> &mut Gate<T> {
+        &mut self.0
+    }
+}
+
+impl<T: Transport, S> Layer<S> for RateLimitLayer<T> {
+    type Service = RateLimitService<T, S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        RateLimitService { gate: self.0.clone(), inner }
+    }
+}
+
+/// A service behind a [`RateLimitLayer`].
+pub struct RateLimitService<T: Transport, S> {
+    gate: Gate<T>,
+    inner: S,
+}
+
+impl<T, S, In, Out> Service<Request<In>> for RateLimitService<T, S>
+where
+    T: Respond<Out>,
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
+{
+    type Response = Response<T::Body>;
+    type Error = S::Error;
+    type Future = ResponseFuture<T, S, In>;
+
+    #[inline]
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        match self.gate.start(&head) {
+            Step::Done(decision) => {
+                ResponseFuture::decided(decision, &self.gate, &mut self.inner, head, body)
+            }
+            Step::Pending(ruling) => {
+                // The call must go to the service that was polled ready, not to a fresh clone.
+                let fresh = self.inner.clone();
+                let ready = std::mem::replace(&mut self.inner, fresh);
+                ResponseFuture::deciding(ruling, self.gate.clone(), ready, head, body)
+            }
+        }
+    }
+}
+
+impl<T: Transport> Clone for RateLimitLayer<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Transport, S: Clone> Clone for RateLimitService<T, S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { gate: self.gate.clone(), inner: self.inner.clone() }
+    }
+}
+
+impl<T: Transport> fmt::Debug for RateLimitLayer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RateLimit").field(&self.0).finish()
+    }
+}
+
+impl<T: Transport, S: fmt::Debug> fmt::Debug for RateLimitService<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RateLimitService").field(&self.gate).field(&self.inner).finish()
+    }
+}

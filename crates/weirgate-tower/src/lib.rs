@@ -1,0 +1,34 @@
+//! Rate limiting for any tower service that speaks `http` 1, such as one served by hyper.
+//!
+//! ```
+//! use tower_layer::Layer;
+//! use weirgate_tower::{Quota, RateLimit};
+//!
+//! # let service = ();
+//! let service = RateLimit::new(Quota::per_minute(100)).layer(service);
+//! ```
+//!
+//! Put the peer's [`SocketAddr`](std::net::SocketAddr) in each request's extensions, or all callers share
+//! one budget. For axum, tonic or Lambda, use their own adapters, which know where to find it.
+
+mod future;
+mod hyper;
+mod layer;
+mod limits;
+mod transport;
+
+pub use future::ResponseFuture;
+pub use hyper::{Http, ResponseBody};
+pub use layer::{RateLimitLayer, RateLimitService};
+pub use limits::Limits;
+pub use transport::{Respond, Transport, header_lines};
+#[doc(no_inline)]
+pub use weirgate::prelude::*;
+
+/// The layer for a plain `http` service. Its [`Options`] chain on it.
+pub type RateLimit = RateLimitLayer<Http>;
+
+/// What the limiters that a request passed have to tell its handler.
+pub fn limits<B>(request: &http::Request<B>) -> Option<Limits<Http>> {
+    Limits::of(request)
+}

@@ -1,0 +1,28 @@
+//! Times weirgate beside its peers, and prints Markdown tables. Name groups to run only those.
+
+#[cfg(feature = "adapters")]
+mod adapters;
+mod footprint;
+mod memory;
+mod timing;
+
+const GROUPS: &[(&str, fn())] = &[
+    #[cfg(feature = "adapters")]
+    ("cold-start", adapters::cold_start),
+    ("memory", memory::against_governor),
+    ("strategies", memory::against_gcra),
+    ("footprint", footprint::run),
+    #[cfg(feature = "adapters")]
+    ("adapters", adapters::run),
+];
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).collect();
+    let names: Vec<_> = GROUPS.iter().map(|(name, _)| *name).collect();
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the groups are {names:?}");
+    for (name, run) in GROUPS {
+        if chosen.is_empty() || chosen.iter().any(|other| other == name) {
+            run();
+        }
+    }
+}

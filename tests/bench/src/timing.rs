@@ -1,0 +1,35 @@
+//! Interleaves contenders, so that the machine's noise falls on all alike.
+
+use std::time::Instant;
+
+const ROUNDS: usize = 21;
+
+/// Does a batch of work, and returns how many operations that was.
+pub type Contender<'a> = Box<dyn FnMut() -> usize + 'a>;
+
+/// The median nanoseconds an operation of each contender, after one round to warm up.
+pub fn race<const N: usize>(mut contenders: [Contender<'_>; N]) -> [f64; N] {
+    let rounds: Vec<_> = (0..=ROUNDS)
+        .map(|_| {
+            contenders.each_mut().map(|contender| {
+                let start = Instant::now();
+                let operations = contender();
+                start.elapsed().as_nanos() as f64 / operations as f64
+            })
+        })
+        .collect();
+    std::array::from_fn(|index| {
+        let mut times: Vec<_> = rounds[1..].iter().map(|round| round[index]).collect();
+        times.sort_by(f64::total_cmp);
+        times[ROUNDS / 2]
+    })
+}
+
+pub fn heading(columns: &[&str]) {
+    println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+/// A row where less is better.
+pub fn versus(case: &str, peer: f64, ours: f64) {
+    println!("| {case} | {peer:.1} | {ours:.1} | {:.2}x |", peer / ours);
+}
