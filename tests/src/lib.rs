@@ -3,6 +3,8 @@
 mod client;
 mod hello;
 mod process;
+#[cfg(feature = "servers")]
+pub mod redis;
 
 pub use client::{Call, Reply, get, post};
 pub use hello::check_hello;

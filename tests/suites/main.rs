@@ -4,3 +4,5 @@ mod adapters;
 mod contract;
 #[cfg(feature = "servers")]
 mod proxies;
+#[cfg(feature = "servers")]
+mod stores;

@@ -20,7 +20,17 @@ enum Source {
     System { apt: &'static str, brew: &'static str },
 }
 
+const REDIS: Program = Program {
+    name: "redis-server",
+    sources: &[Conda("redis-server=7"), System { apt: "redis-server", brew: "redis" }],
+};
+
 pub(crate) const FOR_TESTS: &[Program] = &[
+    REDIS,
+    Program {
+        name: "valkey-server",
+        sources: &[Conda("valkey-server"), System { apt: "valkey-server", brew: "valkey" }],
+    },
     Program {
         name: "nginx",
         sources: &[Conda("nginx"), System { apt: "nginx-light", brew: "nginx" }],
@@ -33,7 +43,7 @@ pub(crate) const FOR_TESTS: &[Program] = &[
     Program { name: "cargo-lambda", sources: &[Pip("cargo-lambda")] },
 ];
 
-pub(crate) const FOR_BENCHMARKS: &[Program] = &[];
+pub(crate) const FOR_BENCHMARKS: &[Program] = &[REDIS];
 
 /// Returns a `PATH` that holds them all.
 pub(crate) fn provide(programs: &[Program], home: &Path) -> Result<OsString> {

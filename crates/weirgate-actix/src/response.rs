@@ -23,11 +23,11 @@ pub(crate) type Finished<B> = Served<EitherBody<LimitedBody<B>>>;
 
 /// A [`Refusal`] that a handler can return.
 #[derive(Debug)]
-pub struct Refused(Box<Refusal>);
+pub struct Refused(Refusal);
 
 impl From<Refusal> for Refused {
     fn from(refusal: Refusal) -> Self {
-        Self(Box::new(refusal))
+        Self(refusal)
     }
 }
 
@@ -43,7 +43,7 @@ impl ResponseError for Refused {
     }
 
     fn error_response(&self) -> HttpResponse {
-        refuse(Refusal::clone(&self.0))
+        refuse(self.0.clone())
     }
 }
 

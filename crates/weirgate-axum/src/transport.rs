@@ -73,7 +73,7 @@ where
         Some(response.status())
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(mut response: Response<B>, pass: Pass<Self>) -> Response<Body> {
         match pass.finish(response.headers_mut()) {
             None => response.map(Body::new),

@@ -30,7 +30,9 @@ impl Framework for Lambda {
             RequestContext::ApiGatewayV2(context) => &context.http.source_ip,
             // ALB and VPC Lattice tell it only as the last entry that they append.
             _ => {
-                return BALANCER.as_ref()?.client(None, Self::header_lines(head, "x-forwarded-for"));
+                return BALANCER
+                    .as_ref()?
+                    .client(None, Self::header_lines(head, "x-forwarded-for"));
             }
         };
         source.as_ref()?.parse().ok()

@@ -74,7 +74,7 @@ impl Fairing for RateLimit {
 
     async fn on_request(&self, request: &mut Request<'_>, _: &mut Data<'_>) {
         if is_under(request, self.base.iter().map(String::as_str))
-            && pass_through(&self.gate, request).await.is_err()
+            && pass_through(&self.gate, request, Passage::of(request)).await.is_err()
         {
             let (path, query) = (request.uri().path(), request.uri().query());
             let marked = format!("{path}?{}&{MARK}", query.map_or("", |query| query.as_str()));

@@ -1,9 +1,10 @@
 //! The request guards.
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::sync::Mutex;
 
 use rocket::fairing::{self, Fairing, Info, Kind};
 use rocket::http::Status;
@@ -47,8 +48,11 @@ impl Judge for Request<'_> {
 }
 
 impl<'r> Limits<'r> {
-    fn of(request: &'r Request<'_>) -> Option<Self> {
-        Some(Self { admission: lock(Passage::of(request)).admission.clone()?, request })
+    fn of(request: &'r Request<'_>, passage: &Mutex<Passage>) -> Outcome<Self, &'static str> {
+        match lock(passage).admission.clone() {
+            Some(admission) => Outcome::Success(Self { admission, request }),
+            None => Outcome::Error((Status::InternalServerError, Admission::<Rocket>::MISSING)),
+        }
     }
 
     /// Takes the result of `enforce` or `reserve`, and turns a denial into this limiter's refusal, for `?`.
@@ -62,8 +66,7 @@ impl<'r> FromRequest<'r> for Limits<'r> {
     type Error = &'static str;
 
     async fn from_request(request: &'r Request<'_>) -> Outcome<Self, Self::Error> {
-        let missing = Outcome::Error((Status::InternalServerError, Admission::<Rocket>::MISSING));
-        Self::of(request).map_or(missing, Outcome::Success)
+        Self::of(request, Passage::of(request))
     }
 }
 
@@ -97,9 +100,6 @@ pub struct Limit<'r, Name>(Limits<'r>, PhantomData<fn() -> Name>);
 /// The fairing that sets up a [`Limit`].
 pub struct Guard<Name>(Gate<Rocket>, PhantomData<fn() -> Name>);
 
-/// Guards run again on a forward, and when HEAD is retried as GET.
-struct Decided<Name>(Result<(), u16>, PhantomData<fn() -> Name>);
-
 impl RateLimit {
     /// Applies this limit only to the routes that take a [`Limit<Name>`]. Attach the result.
     pub fn guard<Name>(self) -> Guard<Name> {
@@ -127,17 +127,17 @@ impl<'r, Name: 'static> FromRequest<'r> for Limit<'r, Name> {
     type Error = &'static str;
 
     async fn from_request(request: &'r Request<'_>) -> Outcome<Self, Self::Error> {
-        let decide = async {
-            let decision = match request.rocket().state::<Guard<Name>>() {
-                Some(guard) => pass_through(&guard.0, request).await,
-                None => Err(Status::InternalServerError.code),
+        let (passage, name) = (Passage::of(request), TypeId::of::<Name>());
+        if !lock(passage).guards.contains(&name) {
+            let Some(guard) = request.rocket().state::<Guard<Name>>() else {
+                return Outcome::Error((Status::InternalServerError, "the limit was not set up"));
             };
-            Decided::<Name>(decision, PhantomData)
-        };
-        match request.local_cache_async(decide).await.0 {
-            Ok(()) => Limits::from_request(request).await.map(|limits| Self(limits, PhantomData)),
-            Err(status) => Outcome::Error((Status::new(status), "rate limited")),
+            if let Err(status) = pass_through(&guard.0, request, passage).await {
+                return Outcome::Error((Status::new(status), "rate limited"));
+            }
+            lock(passage).guards.push(name);
         }
+        Limits::of(request, passage).map(|limits| Self(limits, PhantomData))
     }
 }
 

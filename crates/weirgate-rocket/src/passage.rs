@@ -1,9 +1,11 @@
 //! What one request has been through. Fairings cannot answer and guards cannot set headers, so both
 //! leave their decisions here, for the response to pick up.
 
+use std::any::TypeId;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rocket::Request;
+use smallvec::SmallVec;
 use weirgate::Refusal;
 use weirgate::gate::{Admission, Gate, Pass, Permits};
 
@@ -16,6 +18,8 @@ pub(crate) struct Passage {
     pub(crate) outer: Vec<Pass<Rocket>>,
     pub(crate) admission: Option<Admission<Rocket>>,
     pub(crate) refusal: Option<Refusal>,
+    /// The guards that have let it in. They run again on a forward, and when HEAD is retried as GET.
+    pub(crate) guards: SmallVec<[TypeId; 2]>,
     /// A request lives until its response body has been sent, and these with it.
     pub(crate) permits: Vec<Permits>,
 }
@@ -31,8 +35,11 @@ pub(crate) fn lock(passage: &Mutex<Passage>) -> MutexGuard<'_, Passage> {
 }
 
 /// Takes a request through a gate, unless another has refused it. The error is the refusal's status.
-pub(crate) async fn pass_through(gate: &Gate<Rocket>, request: &Request<'_>) -> Result<(), u16> {
-    let passage = Passage::of(request);
+pub(crate) async fn pass_through(
+    gate: &Gate<Rocket>,
+    request: &Request<'_>,
+    passage: &Mutex<Passage>,
+) -> Result<(), u16> {
     if let Some(refusal) = &lock(passage).refusal {
         return Err(refusal.status_code());
     }

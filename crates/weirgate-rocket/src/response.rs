@@ -13,11 +13,11 @@ use crate::passage::{Passage, lock};
 
 /// A [`Refusal`] that a handler can return.
 #[derive(Debug)]
-pub struct Refused(Box<Refusal>);
+pub struct Refused(Refusal);
 
 impl From<Refusal> for Refused {
     fn from(refusal: Refusal) -> Self {
-        Self(Box::new(refusal))
+        Self(refusal)
     }
 }
 
@@ -25,11 +25,11 @@ impl<'r> Responder<'r, 'static> for Refused {
     fn respond_to(self, request: &'r Request<'_>) -> response::Result<'static> {
         let status = Status::new(self.0.status_code());
         if has_catcher(request, status) {
-            lock(Passage::of(request)).refusal = Some(*self.0);
+            lock(Passage::of(request)).refusal = Some(self.0);
             return Err(status);
         }
         let mut response = Response::new();
-        refuse(*self.0, &mut response);
+        refuse(self.0, &mut response);
         Ok(response)
     }
 }

@@ -188,8 +188,10 @@ crate::cases! {
         for _ in 0..2 {
             assert_eq!(answered(acquire().await).retry_after(), Some(millis(300)));
         }
-        for (mut waiting, turn) in line {
-            assert!(futures_util::poll!(&mut waiting).is_pending());
+        for (waiting, _) in &mut line {
+            assert!(futures_util::poll!(waiting).is_pending());
+        }
+        for (waiting, turn) in line {
             caller.clock.set(turn);
             assert!(waiting.await.allowed());
         }

@@ -58,7 +58,8 @@ impl Rig {
 
     pub(crate) fn caller_with(&self, builder: EnforcerBuilder) -> Result<Caller, Skipped> {
         let clock = ManualClock::new();
-        let builder = builder.clock(clock.clone()).fail(Fail::Closed);
+        let builder =
+            builder.clock(clock.clone()).fail(Fail::Closed).deadline(seconds(3_600 * 24 * 365));
         let builder = match &self.memory {
             Some(memory) => builder.store(memory.clone()),
             None => builder.store(self.store.clone()),

@@ -69,7 +69,7 @@ where
         code(response.headers())
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(mut response: Response<B>, pass: Pass<Self>) -> Response<Body> {
         pass.write_headers(response.headers_mut());
         if pass.follows_response() && code(response.headers()).is_none() {

@@ -13,6 +13,8 @@ use weirgate::store::BoxFuture;
 
 use crate::{Respond, Transport};
 
+const POLLED_AGAIN: &str = "a response future was polled after it was ready";
+
 pin_project! {
     /// The response of a [`RateLimitService`](crate::RateLimitService).
     pub struct ResponseFuture<T: Transport, S: Service<Request<B>>, B> {
@@ -25,9 +27,8 @@ pin_project! {
 enum Stage<T: Transport, S, B, R> {
     Deciding(Box<Waiting<T, S, B>>),
     Refused(Refusal),
-    Serving(Pass<T>),
+    Serving(Option<Pass<T>>),
     Settling(BoxFuture<'static, Pass<T>>, Box<R>),
-    Done,
 }
 
 /// A request that waits for the store.
@@ -69,7 +70,7 @@ impl<T: Transport, S: Service<Request<B>>, B> ResponseFuture<T, S, B> {
                 }
                 Self {
                     response: Some(inner.call(Request::from_parts(head, body))),
-                    stage: Stage::Serving(pass),
+                    stage: Stage::Serving(Some(pass)),
                 }
             }
         }
@@ -85,31 +86,43 @@ where
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            let this = self.as_mut().project();
-            if let (Stage::Serving(_), Some(response)) = (&*this.stage, this.response.as_pin_mut())
-            {
-                let response = ready!(response.poll(context))?;
-                let Stage::Serving(mut pass) = std::mem::replace(this.stage, Stage::Done) else {
-                    continue;
-                };
-                let Some(status) = pass.needs_status().then(|| T::status(&response)).flatten()
-                else {
-                    return Poll::Ready(Ok(T::finish(response, pass)));
-                };
-                let settled = async move {
-                    pass.settle(status).await;
-                    pass
-                };
-                *this.stage = Stage::Settling(Box::pin(settled), Box::new(response));
-            }
-            match std::mem::replace(this.stage, Stage::Done) {
-                Stage::Refused(refusal) => return Poll::Ready(Ok(T::refuse(refusal))),
-                Stage::Deciding(mut waiting) => {
-                    let Poll::Ready(ruling) = waiting.ruling.as_mut().poll(context) else {
-                        *this.stage = Stage::Deciding(waiting);
-                        return Poll::Pending;
-                    };
+        let this = self.as_mut().project();
+        let (Stage::Serving(pass), Some(response)) = (&mut *this.stage, this.response.as_pin_mut())
+        else {
+            return self.poll_other_stages(context);
+        };
+        let response = ready!(response.poll(context))?;
+        let mut pass = pass.take().expect(POLLED_AGAIN);
+        if pass.needs_status()
+            && let Some(status) = T::status(&response)
+        {
+            let settled = async move {
+                pass.settle(status).await;
+                pass
+            };
+            *this.stage = Stage::Settling(Box::pin(settled), Box::new(response));
+            return self.poll_other_stages(context);
+        }
+        Poll::Ready(Ok(T::finish(response, pass)))
+    }
+}
+
+impl<T, S, In, Out> ResponseFuture<T, S, In>
+where
+    T: Respond<Out>,
+    S: Service<Request<In>, Response = Response<Out>>,
+{
+    #[inline(never)]
+    fn poll_other_stages(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<<Self as Future>::Output> {
+        let stage = self.as_mut().project().stage;
+        match std::mem::replace(stage, Stage::Serving(None)) {
+            Stage::Refused(refusal) => return Poll::Ready(Ok(T::refuse(refusal))),
+            Stage::Deciding(mut waiting) => match waiting.ruling.as_mut().poll(context) {
+                Poll::Pending => *stage = Stage::Deciding(waiting),
+                Poll::Ready(ruling) => {
                     let Waiting { gate, mut inner, head, body, .. } = *waiting;
                     self.set(Self::decided(
                         gate.resume(&head, ruling),
@@ -118,18 +131,15 @@ where
                         head,
                         body,
                     ));
+                    return self.poll(context);
                 }
-                Stage::Settling(mut settled, response) => {
-                    let Poll::Ready(pass) = settled.as_mut().poll(context) else {
-                        *this.stage = Stage::Settling(settled, response);
-                        return Poll::Pending;
-                    };
-                    return Poll::Ready(Ok(T::finish(*response, pass)));
-                }
-                Stage::Serving(_) | Stage::Done => {
-                    panic!("a response future was polled after it was ready")
-                }
-            }
+            },
+            Stage::Settling(mut settled, response) => match settled.as_mut().poll(context) {
+                Poll::Pending => *stage = Stage::Settling(settled, response),
+                Poll::Ready(pass) => return Poll::Ready(Ok(T::finish(*response, pass))),
+            },
+            Stage::Serving(_) => panic!("{POLLED_AGAIN}"),
         }
+        Poll::Pending
     }
 }

@@ -70,7 +70,7 @@ impl<B> Respond<B> for Http {
         Some(response.status())
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(mut response: Response<B>, pass: Pass<Self>) -> Response<Self::Body> {
         let permits = pass.finish(response.headers_mut());
         response.map(|body| ResponseBody { inner: Some(body), refusal: None, permits })

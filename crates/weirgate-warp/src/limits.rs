@@ -141,16 +141,16 @@ impl Deref for Limits {
 
 /// A [`Refusal`] that a handler can return, from `then`. It is a reply, so it cannot fall through `or`.
 #[derive(Debug)]
-pub struct Refused(Box<Refusal>);
+pub struct Refused(Refusal);
 
 impl From<Refusal> for Refused {
     fn from(refusal: Refusal) -> Self {
-        Self(Box::new(refusal))
+        Self(refusal)
     }
 }
 
 impl Reply for Refused {
     fn into_response(self) -> Response {
-        (*self.0).into()
+        self.0.into()
     }
 }

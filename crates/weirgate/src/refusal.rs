@@ -30,7 +30,10 @@ const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Refusal {
+pub struct Refusal(Box<Parts>);
+
+#[derive(Clone, Debug)]
+struct Parts {
     verdict: Verdict,
     status: Option<u16>,
     body: Option<(&'static str, String)>,
@@ -40,13 +43,18 @@ pub struct Refusal {
 impl Refusal {
     /// The default response for `verdict`.
     pub fn new(verdict: &Verdict) -> Self {
-        Self { verdict: verdict.clone(), status: None, body: None, headers: Vec::new() }
+        Self(Box::new(Parts {
+            verdict: verdict.clone(),
+            status: None,
+            body: None,
+            headers: Vec::new(),
+        }))
     }
 
     /// Replaces the status. One outside 200 to 599 is ignored.
     pub fn status(mut self, status: u16) -> Self {
         if (200..600).contains(&status) {
-            self.status = Some(status);
+            self.0.status = Some(status);
         }
         self
     }
@@ -64,7 +72,7 @@ impl Refusal {
     /// Replaces the body with any other kind of text.
     pub fn body(mut self, content_type: &'static str, body: impl Into<String>) -> Self {
         let content_type = if is_printable(content_type) { content_type } else { TEXT };
-        self.body = Some((content_type, body.into()));
+        self.0.body = Some((content_type, body.into()));
         self
     }
 
@@ -74,7 +82,7 @@ impl Refusal {
         if let Ok(name) = header_name("header", name)
             && is_printable(&value)
         {
-            self.headers.push((name, value));
+            self.0.headers.push((name, value));
         }
         self
     }
@@ -85,57 +93,58 @@ impl Refusal {
         status: Option<u16>,
         body: &Option<(&'static str, String)>,
     ) -> Self {
-        if self.verdict.outcome() == Outcome::Limited {
-            self.status = self.status.or(status);
-            self.body = self.body.or_else(|| body.clone());
+        if self.0.verdict.outcome() == Outcome::Limited {
+            self.0.status = self.0.status.or(status);
+            self.0.body = self.0.body.or_else(|| body.clone());
         }
         self
     }
 
     /// The verdict that is being answered.
     pub fn verdict(&self) -> &Verdict {
-        &self.verdict
+        &self.0.verdict
     }
 
     /// The HTTP status.
     pub fn status_code(&self) -> u16 {
-        self.status.unwrap_or(if self.verdict.outcome() == Outcome::Error { 503 } else { 429 })
+        self.0.status.unwrap_or(if self.0.verdict.outcome() == Outcome::Error { 503 } else { 429 })
     }
 
     /// The names of the violated limits or, since a block violates none in particular, the limiter's.
     pub fn policies(&self) -> impl Iterator<Item = &'static str> {
-        let mut violated = self.verdict.violated();
-        std::iter::once(violated.next().unwrap_or(self.verdict.name())).chain(violated)
+        let mut violated = self.0.verdict.violated();
+        std::iter::once(violated.next().unwrap_or(self.0.verdict.name())).chain(violated)
     }
 
     /// The fields that were added with [`header`](Self::header).
     pub fn added_headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.headers.iter().map(|(name, value)| (&**name, &**value))
+        self.0.headers.iter().map(|(name, value)| (&**name, &**value))
     }
 
     /// Writes the standard fields. Call it after adding [`added_headers`](Self::added_headers).
     #[inline]
     pub fn write_headers(&self, map: &mut impl FieldMap) {
-        let content_type = self.body.as_ref().map_or("application/problem+json", |(kind, _)| kind);
+        let content_type =
+            self.0.body.as_ref().map_or("application/problem+json", |(kind, _)| kind);
         for (name, value) in [("content-type", content_type), ("cache-control", "no-store")] {
             if self.added_headers().all(|(added, _)| added != name) {
                 map.set(name, Cow::Borrowed(value));
             }
         }
-        self.verdict.write_headers(map);
+        self.0.verdict.write_headers(map);
     }
 
     /// The body as it was replaced, or else one sentence, for protocols that have no body.
     pub fn message(&self) -> String {
-        self.body.as_ref().map_or_else(|| self.to_string(), |(_, body)| body.clone())
+        self.0.body.as_ref().map_or_else(|| self.to_string(), |(_, body)| body.clone())
     }
 
     /// The body.
     pub fn into_body(self) -> String {
-        if let Some((_, body)) = self.body {
+        if let Some((_, body)) = self.0.body {
             return body;
         }
-        let is_error = self.verdict.outcome() == Outcome::Error;
+        let is_error = self.0.verdict.outcome() == Outcome::Error;
         let mut body = String::with_capacity(256);
         body.extend(["{\"type\":\"", PROBLEM_TYPES]);
         body.push_str(if is_error {
@@ -161,7 +170,7 @@ impl Refusal {
 /// Says why in one sentence, which never tells a caller about the store.
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.verdict.outcome(), self.verdict.wait()) {
+        match (self.0.verdict.outcome(), self.0.verdict.wait()) {
             (Outcome::Error, _) => {
                 f.write_str("The service cannot take this request now. Try again later.")
             }

@@ -4,6 +4,8 @@
 mod adapters;
 mod footprint;
 mod memory;
+#[cfg(feature = "stores")]
+mod stores;
 mod timing;
 
 const GROUPS: &[(&str, fn())] = &[
@@ -14,6 +16,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("footprint", footprint::run),
     #[cfg(feature = "adapters")]
     ("adapters", adapters::run),
+    #[cfg(feature = "stores")]
+    ("redis", stores::redis::run),
 ];
 
 fn main() {

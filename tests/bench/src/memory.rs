@@ -9,20 +9,23 @@ use futures_util::FutureExt;
 use governor::clock::DefaultClock;
 use governor::middleware::StateInformationMiddleware;
 use governor::state::keyed::DefaultKeyedStateStore;
-use weirgate::{Enforcer, EnforcerBuilder, Key, Quota, Strategy};
+use weirgate::{Enforcer, EnforcerBuilder, Key, Quota, Strategy, Verdict};
 
 use crate::timing::{Contender, heading, race, versus};
 
 const BATCH: usize = 1_000_000;
 
-/// So much that nobody is refused, and so slow to return that no state expires.
-const PLENTY: u32 = 1_000_000_000;
+/// A limit and its period. Nobody is refused under this one, and no state expires between calls.
+const PLENTY: (u32, Duration) = (10_000_000, YEAR);
+const ONE_BUSY_KEY: (u32, Duration) = (1_000_000_000, Duration::from_secs(3_600));
+const QUICK_TO_RETURN: (u32, Duration) = (1_000, Duration::from_secs(1));
+const SPENT: (u32, Duration) = (1, YEAR);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 pub type Governor<K> = governor::RateLimiter<K, DefaultKeyedStateStore<K>, DefaultClock, StateInformationMiddleware>;
 
-pub fn governor<K: Clone + Eq + std::hash::Hash>(limit: u32) -> Governor<K> {
-    let quota = governor::Quota::with_period(YEAR / limit).unwrap().allow_burst(NonZeroU32::new(limit).unwrap());
+pub fn governor<K: Clone + Eq + std::hash::Hash>((limit, period): (u32, Duration)) -> Governor<K> {
+    let quota = governor::Quota::with_period(period / limit).unwrap().allow_burst(NonZeroU32::new(limit).unwrap());
     governor::RateLimiter::keyed(quota).with_middleware()
 }
 
@@ -30,39 +33,41 @@ pub fn users(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("user:{number}")).collect()
 }
 
-/// Calls `decide` on the keys in turn, from each thread, and checks that every answer is `allowed`.
-fn calls<'a, K: Sync>(
-    keys: &'a [K],
-    threads: usize,
-    allowed: bool,
-    decide: impl Fn(&'a K) -> Option<u64> + Sync + 'a,
-) -> Contender<'a> {
-    keys.iter().for_each(|key| _ = decide(key));
-    Box::new(move || {
-        let work = |thread: usize| {
-            for key in keys.iter().cycle().skip(thread * keys.len() / threads).take(BATCH) {
-                assert_eq!(black_box(decide(key)).is_some(), allowed);
+/// Runs `$decide` on the keys in turn, from each thread, and checks whether it allowed each. It is a macro
+/// so that every contender is timed in a loop of its own, with no call in between.
+macro_rules! calls {
+    ($keys:expr, $threads:expr, $allowed:expr, |$key:ident| $decide:expr) => {{
+        let work = async |skip, take, check: bool| {
+            for $key in $keys.iter().cycle().skip(skip).take(take) {
+                let remaining: Option<u64> = $decide;
+                assert!(black_box(remaining).is_some() == $allowed || !check);
             }
         };
-        std::thread::scope(|scope| (0..threads).for_each(|thread| _ = scope.spawn(move || work(thread))));
-        BATCH * threads
-    })
+        work(0, $keys.len(), false).now_or_never();
+        Box::new(move || {
+            std::thread::scope(|scope| {
+                for (thread, work) in (0..$threads).zip(std::iter::repeat(&work)) {
+                    scope.spawn(move || work(thread * 4_999, BATCH, true).now_or_never());
+                }
+            });
+            BATCH * $threads
+        }) as Contender<'_>
+    }};
 }
 
 #[inline(always)]
-fn enforce<'a>(enforcer: &'a Enforcer, key: impl Into<Key<'a>>) -> Option<u64> {
-    let verdict = enforcer.enforce(key, 1).now_or_never()?;
+fn remaining(verdict: &Verdict) -> Option<u64> {
     verdict.remaining().filter(|_| verdict.allowed())
 }
 
-fn compare<K>(case: &str, keys: &[K], threads: usize, limit: u32, as_key: impl Fn(&K) -> Key<'_> + Sync)
+fn compare<K>(case: &str, keys: &[K], threads: usize, (limit, period): (u32, Duration), as_key: impl Fn(&K) -> Key<'_> + Sync)
 where
     K: Clone + Eq + std::hash::Hash + Send + Sync,
 {
-    let (peer, ours) = (governor(limit), Enforcer::new(Quota::new(limit.into(), YEAR)));
+    let (peer, ours) = (governor((limit, period)), Enforcer::new(Quota::new(limit.into(), period)));
     let [peer, ours] = race([
-        calls(keys, threads, limit > 1, |key| Some(peer.check_key(key).ok()?.remaining_burst_capacity().into())),
-        calls(keys, threads, limit > 1, |key| enforce(&ours, as_key(key))),
+        calls!(keys, threads, limit > 1, |key| peer.check_key(key).ok().map(|state| state.remaining_burst_capacity().into())),
+        calls!(keys, threads, limit > 1, |key| remaining(&ours.enforce(as_key(key), 1).await)),
     ]);
     versus(case, peer, ours);
 }
@@ -70,12 +75,13 @@ where
 pub fn against_governor() {
     heading(&["ns a decision", "governor", "weirgate", "ratio"]);
     for (case, count, threads, limit) in [
-        ("1 key", 1, 1, PLENTY),
+        ("1 key", 1, 1, ONE_BUSY_KEY),
         ("10,000 keys", 10_000, 1, PLENTY),
         ("1,000,000 keys", 1_000_000, 1, PLENTY),
-        ("10,000 keys, denied", 10_000, 1, 1),
-        ("2 threads, 1 key", 1, 2, PLENTY),
-        ("2 threads, 1 key, denied", 1, 2, 1),
+        ("1,000,000 keys, each refilled since its last call", 1_000_000, 1, QUICK_TO_RETURN),
+("10,000 keys, denied", 10_000, 1, SPENT),
+        ("2 threads, 1 key", 1, 2, ONE_BUSY_KEY),
+        ("2 threads, 1 key, denied", 1, 2, SPENT),
         ("2 threads, 10,000 keys", 10_000, 2, PLENTY),
     ] {
         compare(case, &users(count), threads, limit, |key| key.into());
@@ -89,7 +95,7 @@ pub fn against_governor() {
 
 pub fn against_gcra() {
     heading(&["ns a decision, 10,000 keys", "GCRA", "this", "times as long"]);
-    let (keys, quota) = (users(10_000), Quota::new(PLENTY.into(), YEAR));
+    let (keys, quota) = (users(10_000), Quota::new(PLENTY.0.into(), YEAR));
     let one = |quota| Enforcer::builder("bench").quota(quota);
     let several = |count| (1..count).fold(one(quota), |builder: EnforcerBuilder, index| builder.limit(format!("{index}"), quota));
     for (case, builder) in [
@@ -102,7 +108,10 @@ pub fn against_gcra() {
         ("five limits", several(5)),
     ] {
         let (gcra, other) = (Enforcer::new(quota), builder.build().unwrap());
-        let [gcra, other] = race([&gcra, &other].map(|enforcer| calls(&keys, 1, true, move |key| enforce(enforcer, key))));
-        println!("| {case} | {gcra:.1} | {other:.1} | {:.2} |", other / gcra);
+        let [gcra, other] = race([
+calls!(keys, 1, true, |key| remaining(&gcra.enforce(key, 1).await)),
+calls!(keys, 1, true, |key| remaining(&other.enforce(key, 1).await)),
+]);
+println!("| {case} | {gcra:.1} | {other:.1} | {:.2} |", other / gcra);
     }
 }

@@ -47,7 +47,6 @@ impl Adapter for Lambda {
 
 async fn handle(app: Arc<App>, request: Request) -> Result<impl IntoResponse, Error> {
     let limits = weirgate_lambda::limits(&request).ok();
-    #[expect(clippy::result_large_err, reason = "a refusal is rare")]
     let check = |verdict| limits.as_ref().unwrap().check(verdict);
     let answer = app.handle(request.raw_http_path(), limits.as_deref(), check).await?;
     Ok((answer.status::<http::StatusCode>(), answer.body.await?))

@@ -33,7 +33,6 @@ impl Adapter for Tower {
 
 async fn handle(app: Arc<App>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
     let limits = weirgate_tower::limits(&request);
-    #[expect(clippy::result_large_err, reason = "a refusal is rare")]
     let check = |verdict| limits.as_ref().unwrap().check(verdict);
     Ok(match app.handle(request.uri().path(), limits.as_deref(), check).await {
         Ok(answer) => Response::builder()

@@ -131,6 +131,18 @@ impl EnforcerBuilder {
         self
     }
 
+    /// Takes up to `units` from the store at a time, and spends them in this process for up to `lifetime`.
+    /// Denials are remembered until their retry time. Off by default, as it trades exactness for speed.
+    ///
+    /// Every unit is charged before it is spent, so the total never passes the limit. But for each key and
+    /// process, up to `units` may be spent `lifetime` after they were charged, or lie unused while another
+    /// process is refused; and a block or a reset elsewhere is not seen at once. Leases start at one call's
+    /// cost, and double while they are used up. Reservations and plans with a shadow limit are not leased.
+    pub fn lease(mut self, units: u64, lifetime: Duration) -> Self {
+        self.remote.lease = Some((units, lifetime));
+        self
+    }
+
     /// Digests keys under this secret before they leave the process. Without one, whoever reads the store
     /// can confirm a guess at a key, such as an address. Changing the secret resets every budget.
     pub fn secret(self, secret: impl AsRef<[u8]>) -> Self {
@@ -197,6 +209,7 @@ impl EnforcerBuilder {
             memory: self.memory.unwrap_or_default(),
             reporter: self.reporter,
             initial: plans.default.clone(),
+            sole: <[_; 1]>::try_from(&*plans.default).ok().filter(|[counter]| !counter.shadow),
             changed: AtomicBool::new(false),
             plans: ArcSwap::from_pointee(plans),
         };

@@ -87,7 +87,7 @@ pub(crate) async fn spend_jointly<'a>(
     for (index, part) in parts.iter().enumerate() {
         if refused && index < spent {
             let _ = part.correct(0, None).await;
-            joint.merge(&part.verdict.before_spending(part.cost));
+            joint.merge(&part.verdict.clone().less_used(part.cost));
         } else {
             joint.merge(&part.verdict);
         }

@@ -60,7 +60,10 @@ impl Enforcer {
     pub async fn clear(&self) -> Result<(), StoreError> {
         self.shared.memory.forget_all();
         match &self.shared.remote {
-            Some(remote) => remote.store.clear().await,
+            Some(remote) => {
+                remote.leases.iter().for_each(|leases| leases.clear());
+                remote.store.clear().await
+            }
             None => Ok(()),
         }
     }

@@ -2,6 +2,8 @@
 
 mod acquire;
 mod builder;
+mod future;
+mod in_memory;
 mod joint;
 mod manage;
 mod plan;
@@ -17,6 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Acquire};
 use arc_swap::ArcSwap;
 
 pub use builder::EnforcerBuilder;
+use future::Enforcing;
 pub(crate) use joint::spend_jointly;
 pub use joint::{Charge, enforce_all};
 pub use plan::Plan;
@@ -74,6 +77,8 @@ struct Shared {
     reporter: Reporter,
     /// The default plan as built. Until it is `changed`, calls read this and skip the swap's atomics.
     initial: Counters,
+    /// The same, if it is one enforced limit.
+    sole: Option<[Counter; 1]>,
     changed: AtomicBool,
     plans: ArcSwap<Plans>,
 }
@@ -107,14 +112,7 @@ impl Enforcer {
         key: impl Into<Key<'a>>,
         cost: u64,
     ) -> impl Future<Output = Verdict> + Send + 'a {
-        let key = key.into();
-        async move {
-            if self.is_in_memory() {
-                self.enforce_in_memory(&key, cost)
-            } else {
-                Box::pin(self.enforce_remotely(key, cost)).await
-            }
-        }
+        Enforcing { enforcer: self, key: key.into(), cost, remote: None }
     }
 
     /// The enforcer's name.
@@ -157,37 +155,23 @@ impl Enforcer {
         &self.shared.time
     }
 
-    #[inline(always)]
-    pub(crate) fn enforce_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
-        let shared = &*self.shared;
-        let caller = shared.caller(key);
-        let quick = match (&self.choice, <&[Counter; 1]>::try_from(&*shared.initial)) {
-            (Choice::Default, Ok(counters)) if !shared.changed.load(Acquire) => {
-                shared.spend_quickly(caller, counters, cost)
-            }
-            _ => None,
-        };
-        let verdict = quick.unwrap_or_else(|| self.spend_in_memory(caller, cost));
-        self.report(key, cost, &verdict);
-        verdict
-    }
-
-    #[inline(never)]
-    fn spend_in_memory(&self, caller: Caller, cost: u64) -> Verdict {
-        self.with_counters(|counters| self.shared.spend_in_memory(caller, counters, cost))
-    }
-
-    async fn enforce_remotely(&self, key: Key<'_>, cost: u64) -> Verdict {
-        let verdict = self.spend_unreported(&key, cost).await;
-        self.report(&key, cost, &verdict);
-        verdict
-    }
-
     pub(crate) async fn spend_unreported(&self, key: &Key<'_>, cost: u64) -> Verdict {
-        if self.is_in_memory() {
-            return self.spend_in_memory(self.shared.caller(key), cost);
+        let shared = &*self.shared;
+        match &shared.remote {
+            Some(remote) if cost > 0 => {
+                Box::pin(remote.spend(shared, key, &self.counters(), cost)).await
+            }
+            _ => self.spend_in_memory(shared.caller(key), cost),
         }
-        self.spend(key, &self.counters(), cost).await
+    }
+
+    /// Decides from this process's lease, if it has one that can.
+    fn enforce_leased(&self, key: &Key<'_>, cost: u64) -> Option<Verdict> {
+        let leases = self.shared.remote.as_ref()?.leases.as_ref().filter(|_| cost > 0)?;
+        let verdict =
+            self.with_counters(|counters| leases.spend(&self.shared, key, counters, cost))?;
+        self.report(key, cost, &verdict);
+        Some(verdict)
     }
 
     async fn spend(&self, key: &Key<'_>, counters: &Counters, cost: u64) -> Verdict {
@@ -241,50 +225,6 @@ impl Shared {
 
     fn spending(&self, cost: u64) -> Operation {
         Operation::Spend { cost, max_wait: 0, lockout: self.lockout }
-    }
-
-    #[inline(always)]
-    fn spend_quickly<const N: usize>(
-        &self,
-        caller: Caller,
-        counters: &[Counter; N],
-        cost: u64,
-    ) -> Option<Verdict> {
-        if cost == 0 {
-            return None;
-        }
-        let (now, fits_at, decisions) =
-            self.memory.spend_quickly(caller, counters, cost, &self.time)?;
-        // A denial wrote nothing, so a lockout can start afresh on the other path.
-        (fits_at == now || self.lockout.is_none())
-            .then(|| Verdict::counted(self.style, counters, &decisions, now, fits_at == now))
-    }
-
-    fn spend_in_memory(&self, caller: Caller, counters: &[Counter], cost: u64) -> Verdict {
-        let quick = match *counters {
-            _ if cost == 0 => Some(Verdict::free(self.style)),
-            [_] => {
-                counters.first_chunk::<1>().and_then(|all| self.spend_quickly(caller, all, cost))
-            }
-            [_, _] => {
-                counters.first_chunk::<2>().and_then(|all| self.spend_quickly(caller, all, cost))
-            }
-            [_, _, _] => {
-                counters.first_chunk::<3>().and_then(|all| self.spend_quickly(caller, all, cost))
-            }
-            _ => None,
-        };
-        quick.unwrap_or_else(|| self.run_in_memory(caller, counters, &self.spending(cost)))
-    }
-
-    fn run_in_memory(
-        &self,
-        caller: Caller,
-        counters: &[Counter],
-        operation: &Operation,
-    ) -> Verdict {
-        let reply = self.memory.apply(caller, counters, operation, || self.time.now());
-        Verdict::from_reply(self.style, counters, &reply)
     }
 }
 

@@ -18,6 +18,12 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
+    /// Whether a verdict on one enforced limit would be told to anyone.
+    #[inline(always)]
+    pub(super) fn is_interested(&self, admitted: bool, now: u64) -> bool {
+        !self.on_decision.is_empty() || (!admitted && is_logged() && self.exceeded.is_due(now))
+    }
+
     #[inline(always)]
     pub(super) fn decision(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
         if !self.on_decision.is_empty() || (!verdict.is_plain() && is_logged()) {
@@ -64,9 +70,12 @@ pub(crate) struct Throttle {
 }
 
 impl Throttle {
+    #[inline(always)]
+    fn is_due(&self, now: u64) -> bool {
+        now.abs_diff(self.last.load(Relaxed)) >= SECOND
+    }
+
     pub(crate) fn lets_through(&self, now: u64) -> bool {
-        let last = self.last.load(Relaxed);
-        now.abs_diff(last) >= SECOND
-            && self.last.compare_exchange(last, now, Relaxed, Relaxed).is_ok()
+        self.is_due(now) && now.abs_diff(self.last.swap(now, Relaxed)) >= SECOND
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use super::Framework;
-use super::pass::{Pass, Ticket};
+use super::pass::{Passed, Ticket};
 use crate::enforcer::Reservation;
 use crate::key::Key;
 use crate::refusal::Refusal;
@@ -87,20 +87,14 @@ impl<F: Framework> Admission<F> {
 
     #[inline(always)]
     pub(super) fn new(
-        pass: &Pass<F>,
+        passed: &Passed<F>,
         ipv6_prefix: u8,
         format: Option<Arc<Format<F>>>,
-        outer: Option<Self>,
+        outer: Option<Arc<Self>>,
     ) -> Self {
-        let (verdict, ticket) = (pass.verdict.clone(), pass.ticket().cloned());
-        Self {
-            verdict,
-            client: pass.client,
-            ipv6_prefix,
-            format,
-            ticket,
-            outer: outer.map(Arc::new),
-        }
+        let (verdict, ticket) =
+            (passed.verdict.clone(), passed.held.as_ref().and_then(|held| held.ticket.clone()));
+        Self { verdict, client: passed.client, ipv6_prefix, format, ticket, outer }
     }
 
     /// The verdict that let the request in. It has no numbers if the request was exempt.
@@ -145,7 +139,6 @@ impl<F: Framework> Admission<F> {
     }
 
     /// For adapters: passes an allowed answer through, and words any other as this limiter would.
-    #[expect(clippy::result_large_err, reason = "a verdict is nearly as large")]
     pub fn judge<A: Answer>(
         &self,
         request: Option<&F::Request<'_>>,

@@ -128,9 +128,10 @@ impl<F: Framework> Identity<F> {
         Key::address(address, self.ipv6_prefix)
     }
 
-    #[inline]
+    #[inline(never)]
     fn watch_for(&self, request: &F::Request<'_>, mistake: Mistake, header: &str) {
-        if !self.mistakes.is_reported(mistake) && F::header_lines(request, header).next().is_some()
+        if self.mistakes.should_look_for(mistake)
+            && F::header_lines(request, header).next().is_some()
         {
             self.mistakes.report(mistake, header);
         }

@@ -1,7 +1,9 @@
 //! Likely mistakes in a set-up, each reported once, with its fix.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+
+const MAX_LOOKS: u32 = 100_000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Mistake {
@@ -14,11 +16,19 @@ pub(super) enum Mistake {
 #[derive(Default)]
 pub(super) struct Mistakes {
     reported: AtomicU8,
+    looks: AtomicU32,
 }
 
 impl Mistakes {
+    /// Whether to look for a mistake's signs in this request. A sound set-up soon stops paying for that.
     #[inline]
-    pub(super) fn is_reported(&self, mistake: Mistake) -> bool {
+    pub(super) fn should_look_for(&self, mistake: Mistake) -> bool {
+        self.looks.load(Relaxed) < MAX_LOOKS
+            && !self.is_reported(mistake)
+            && self.looks.fetch_add(1, Relaxed) < MAX_LOOKS
+    }
+
+    fn is_reported(&self, mistake: Mistake) -> bool {
         self.reported.load(Relaxed) & mistake as u8 != 0
     }
 

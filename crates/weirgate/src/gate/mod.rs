@@ -24,10 +24,12 @@ use charge::{Inquiry, Who};
 use identity::Identity;
 pub use lookup::{Account, PlanLookup};
 pub use options::Options;
+use pass::{Held, Passed};
 pub use pass::{Pass, Permits};
 use routes::Routes;
 
 use crate::enforcer::Enforcer;
+use crate::headers::Headers;
 use crate::in_flight::InFlight;
 use crate::ip::Networks;
 use crate::key::Key;
@@ -102,7 +104,6 @@ pub enum Step<F: Framework> {
     Pending(BoxFuture<'static, Ruling<'static>>),
 }
 
-#[expect(clippy::result_large_err, reason = "a pass is as large as a refusal")]
 impl<F: Framework> Gate<F> {
     /// A gate that charges each client address 1 for a request.
     pub fn new(enforcer: Enforcer) -> Self {
@@ -136,25 +137,19 @@ impl<F: Framework> Gate<F> {
     }
 
     /// [`admit`](Self::admit) in two steps, for an adapter that names its future.
-    #[inline]
     pub fn start(&self, request: &F::Request<'_>) -> Step<F> {
         let config = &*self.0;
         let client = config.identity.client(request);
         let cost =
             if config.is_exempt(request, client.vouched()) { 0 } else { config.cost_of(request) };
         if cost == 0 {
-            return Step::Done(Ok(Pass::new(Verdict::free(config.style), client.address)));
+            return Step::Done(Ok(config.pass(Verdict::free(config.style), client.address, None)));
         }
         let who = config.identity.who(request, client.address);
 
         if let (Who::Key(key), true) = (&who, config.is_plain()) {
             let verdict = config.enforcer.enforce_in_memory(key, cost);
-            return Step::Done(config.conclude(
-                request,
-                key,
-                cost,
-                Pass::new(verdict, client.address),
-            ));
+            return Step::Done(config.conclude(request, key, cost, verdict, client.address, None));
         }
         self.start_slowly(request, who, cost, client.address)
     }
@@ -184,20 +179,26 @@ impl<F: Framework> Gate<F> {
     /// Finishes what [`start`](Self::start) left pending.
     pub fn resume(&self, request: &F::Request<'_>, ruling: Ruling<'_>) -> Result<Pass<F>, Refusal> {
         let Ruling { key, cost, client, verdict, permits, reservation } = ruling;
-        let pass = Pass::new(verdict, client).holding(permits, reservation, &self.0.count_if);
-        self.0.conclude(request, &key, cost, pass)
+        self.0.conclude(
+            request,
+            &key,
+            cost,
+            verdict,
+            client,
+            Held::new(permits, reservation, &self.0.count_if),
+        )
     }
 
     /// What to hand to the handler, unless the user turned that off. Pass what outer gates handed on.
-    #[inline]
+    #[inline(always)]
     pub fn admission(
         &self,
         pass: &Pass<F>,
         outer: impl FnOnce() -> Option<Admission<F>>,
     ) -> Option<Admission<F>> {
-        self.0.exposes.then(|| {
-            Admission::new(pass, self.0.identity.ipv6_prefix, self.0.format.clone(), outer())
-        })
+        let passed = pass.0.as_deref().filter(|_| self.0.exposes)?;
+        let outer = outer().map(Arc::new);
+        Some(Admission::new(passed, self.0.identity.ipv6_prefix, self.0.format.clone(), outer))
     }
 
     /// Whether [`start`](Self::start) can be left pending.
@@ -221,7 +222,6 @@ impl<F: Framework> Gate<F> {
     }
 }
 
-#[expect(clippy::result_large_err, reason = "a pass is as large as a refusal")]
 impl<F: Framework> Config<F> {
     #[inline(always)]
     fn is_exempt(&self, request: &F::Request<'_>, client: Option<IpAddr>) -> bool {
@@ -266,15 +266,32 @@ impl<F: Framework> Config<F> {
         request: &F::Request<'_>,
         key: &Key<'_>,
         cost: u64,
-        mut pass: Pass<F>,
+        mut verdict: Verdict,
+        client: Option<IpAddr>,
+        held: Option<Box<Held<F>>>,
     ) -> Result<Pass<F>, Refusal> {
-        pass.verdict.restyle(self.style);
-        self.hooks.iter().for_each(|hook| hook(request, key, cost, &pass.verdict));
-        if pass.verdict.allowed() {
-            Ok(pass)
-        } else {
-            Err(Format::refusal(self.format.as_deref(), Some(request), &pass.verdict))
+        verdict.restyle(self.style);
+        for hook in &self.hooks {
+            hook(request, key, cost, &verdict);
         }
+        if verdict.allowed() {
+            Ok(self.pass(verdict, client, held))
+        } else {
+            Err(Format::refusal(self.format.as_deref(), Some(request), &verdict))
+        }
+    }
+
+    #[inline(always)]
+    fn pass(
+        &self,
+        verdict: Verdict,
+        client: Option<IpAddr>,
+        held: Option<Box<Held<F>>>,
+    ) -> Pass<F> {
+        if self.style.headers == Headers::NONE && !self.exposes && held.is_none() {
+            return Pass(None);
+        }
+        Pass(Some(Box::new(Passed { verdict: verdict.by_value(), client, held })))
     }
 }
 

@@ -15,15 +15,20 @@ use crate::verdict::Verdict;
 /// An allowed request. Once it has a response, call [`settle`](Self::settle) if it
 /// [`needs_status`](Self::needs_status), then [`finish`](Self::finish).
 #[must_use]
-pub struct Pass<F: Framework> {
+pub struct Pass<F: Framework>(
+    /// Boxed, since adapters move a pass many times; and absent if nobody will be told anything.
+    pub(super) Option<Box<Passed<F>>>,
+);
+
+pub(super) struct Passed<F: Framework> {
     pub(super) verdict: Verdict,
     pub(super) client: Option<IpAddr>,
-    held: Option<Box<Held<F>>>,
+    pub(super) held: Option<Box<Held<F>>>,
 }
 
-struct Held<F: Framework> {
+pub(super) struct Held<F: Framework> {
     permits: Option<Permits>,
-    ticket: Option<Arc<Mutex<Ticket>>>,
+    pub(super) ticket: Option<Arc<Mutex<Ticket>>>,
     count_if: Option<StatusTest<F>>,
 }
 
@@ -59,43 +64,36 @@ impl Permits {
     }
 }
 
-impl<F: Framework> Pass<F> {
-    #[inline(always)]
-    pub(super) fn new(verdict: Verdict, client: Option<IpAddr>) -> Self {
-        Self { verdict, client, held: None }
-    }
-
-    pub(super) fn holding(
-        mut self,
+impl<F: Framework> Held<F> {
+    pub(super) fn new(
         permits: Option<Permits>,
         reservation: Option<Reservation>,
         count_if: &Option<StatusTest<F>>,
-    ) -> Self {
-        if permits.is_some() || reservation.is_some() {
-            let ticket = reservation
-                .is_some()
-                .then(|| Arc::new(Mutex::new(Ticket { reservation, counts: None })));
-            self.held = Some(Box::new(Held { permits, ticket, count_if: count_if.clone() }));
-        }
-        self
+    ) -> Option<Box<Self>> {
+        let ticket = reservation
+            .is_some()
+            .then(|| Arc::new(Mutex::new(Ticket { reservation, counts: None })));
+        (permits.is_some() || ticket.is_some())
+            .then(|| Box::new(Self { permits, ticket, count_if: count_if.clone() }))
     }
+}
 
-    #[inline(always)]
-    pub(super) fn ticket(&self) -> Option<&Arc<Mutex<Ticket>>> {
-        self.held.as_ref()?.ticket.as_ref()
-    }
-
+impl<F: Framework> Pass<F> {
     /// Whether the charge depends on the response.
     #[inline]
     pub fn needs_status(&self) -> bool {
-        self.held.as_ref().is_some_and(|held| held.count_if.is_some())
+        self.held().is_some_and(|held| held.count_if.is_some())
+    }
+
+    /// Whether anything is left to do once the fields are written: a charge to settle, or permits to hold.
+    #[inline]
+    pub fn follows_response(&self) -> bool {
+        self.held().is_some()
     }
 
     /// Gives the charge back, if a response with this status does not count.
     pub async fn settle(&mut self, status: F::Status) {
-        let Some(Held { ticket: Some(ticket), count_if: Some(count_if), .. }) =
-            self.held.as_deref()
-        else {
+        let Some(Held { ticket: Some(ticket), count_if: Some(count_if), .. }) = self.held() else {
             return;
         };
         let refund = {
@@ -103,37 +101,38 @@ impl<F: Framework> Pass<F> {
             let counts = ticket.counts.unwrap_or_else(|| count_if(status));
             ticket.reservation.take_if(|_| !counts)
         };
-        if let Some(reservation) = refund {
+        if let (Some(reservation), Some(passed)) = (refund, &mut self.0) {
             let after = reservation.settle(0).await;
             // Others may have emptied the budget since, but this request was not refused.
             if after.allowed() {
-                self.verdict = after;
+                passed.verdict = after;
             }
         }
-    }
-
-    /// Whether anything is left to do once the fields are written: a charge to settle, or permits to hold.
-    #[inline]
-    pub fn follows_response(&self) -> bool {
-        self.held.is_some()
     }
 
     /// Adds the quota fields to the response.
     #[inline]
     pub fn write_headers(&self, response: &mut impl FieldMap) {
-        self.verdict.write_headers(response);
+        if let Some(passed) = &self.0 {
+            passed.verdict.write_headers(response);
+        }
     }
 
     /// Adds the quota fields to the response, and returns what its body must hold until it ends.
     #[inline]
     pub fn finish(self, response: &mut impl FieldMap) -> Option<Permits> {
         self.write_headers(response);
-        self.held?.permits
+        self.0?.held.take()?.permits
+    }
+
+    #[inline]
+    fn held(&self) -> Option<&Held<F>> {
+        self.0.as_ref()?.held.as_deref()
     }
 }
 
 impl<F: Framework> fmt::Debug for Pass<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pass").field("verdict", &self.verdict).finish_non_exhaustive()
+        f.debug_tuple("Pass").field(&self.0.as_ref().map(|passed| &passed.verdict)).finish()
     }
 }

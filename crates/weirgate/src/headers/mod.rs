@@ -102,6 +102,16 @@ pub trait FieldMap {
 
     /// Replaces the field.
     fn set(&mut self, name: &'static str, value: Cow<'static, str>);
+
+    /// Sets the field unless it is there, and returns whether it did.
+    #[inline(always)]
+    fn add(&mut self, name: &'static str, value: Cow<'static, str>) -> bool {
+        let is_new = self.get(name).is_none();
+        if is_new {
+            self.set(name, value);
+        }
+        is_new
+    }
 }
 
 impl FieldMap for Vec<(&'static str, Cow<'static, str>)> {

@@ -23,14 +23,19 @@ static TABLE: &str = {
     }
 };
 
-#[inline]
+#[inline(always)]
 pub(super) fn text(number: u64) -> Cow<'static, str> {
     if number >= COUNT as u64 {
-        return number.to_string().into();
+        return large(number).into();
     }
     let end = (number as usize + 1) * DIGITS;
     let length = number.checked_ilog10().unwrap_or(0) as usize + 1;
     TABLE[end - length..end].into()
+}
+
+/// With no spare capacity, so that it becomes a field's value with no further allocation.
+fn large(number: u64) -> String {
+    itoa::Buffer::new().format(number).into()
 }
 
 pub(super) fn parse(text: &[u8]) -> Option<u64> {

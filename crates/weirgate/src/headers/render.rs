@@ -51,12 +51,14 @@ impl Verdict {
         [limit, remaining, reset]: [&'static str; 3],
         time: u64,
     ) {
-        if let Some(theirs) = map.get(remaining).and_then(number::parse)
-            && !self.outranks(map, theirs, map.get(reset).and_then(number::parse), time)
-        {
-            return;
+        if !map.add(limit, number::text(self.shown.limit)) {
+            if let Some(theirs) = map.get(remaining).and_then(number::parse)
+                && !self.outranks(map, theirs, map.get(reset).and_then(number::parse), time)
+            {
+                return;
+            }
+            map.set(limit, number::text(self.shown.limit));
         }
-        map.set(limit, number::text(self.shown.limit));
         if let Some(left) = self.remaining() {
             map.set(remaining, number::text(left));
         }

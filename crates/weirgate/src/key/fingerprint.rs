@@ -19,13 +19,13 @@ impl Fingerprinter {
     #[inline(always)]
     pub(crate) fn of(&self, key: &Key<'_>) -> u64 {
         let mut hasher = self.0.build_hasher();
-        hasher.write_u8(key.kind as u8);
         match &key.value {
             Value::Bytes(bytes) => hasher.write(bytes),
             Value::Number(high, low) => {
                 hasher.write_u128(u128::from(*high) << 64 | u128::from(*low))
             }
         }
-        hasher.finish()
+        // Nobody knows the hash, so nobody can find a value of another kind that makes up the difference.
+        hasher.finish() ^ (key.kind as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 }

@@ -55,16 +55,14 @@ pub(crate) fn apply(
 }
 
 /// When a call is made, when it could go at the earliest, and the time that it must go before.
-#[derive(Clone, Copy)]
-pub(super) struct Span {
-    pub(super) now: u64,
-    pub(super) start: u64,
-    pub(super) book_before: u64,
+struct Span {
+    now: u64,
+    start: u64,
+    book_before: u64,
 }
 
 /// Finds when `cost` fits every enforced counter, and charges it then if that is soon enough.
-#[inline(always)]
-pub(super) fn spend(
+fn spend(
     counters: &[Counter],
     states: &mut [State],
     decisions: &mut [Decision],

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -19,6 +20,7 @@ pub struct Call {
     pub(crate) counters: Arc<[Counter]>,
     pub(crate) operation: Operation,
     pub(crate) now: u64,
+    pub(crate) deadline: Duration,
 }
 
 impl Call {
@@ -46,6 +48,11 @@ impl Call {
     /// The time on the enforcer's clock, for a store that has none of its own.
     pub fn now(&self) -> u64 {
         self.now
+    }
+
+    /// How long the caller waits for the reply, once the store is connected.
+    pub fn deadline(&self) -> Duration {
+        self.deadline
     }
 }
 

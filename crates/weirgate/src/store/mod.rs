@@ -6,21 +6,27 @@
 //! [`State`]. Times are microseconds since the Unix epoch.
 
 pub(crate) mod apply;
+#[cfg(feature = "tokio")]
+mod batch;
 mod call;
 pub(crate) mod counter;
 mod error;
 mod memory;
+mod record;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use crate::strategy::{Receipt, Shape, State};
 pub use crate::task::BoxFuture;
+#[cfg(feature = "tokio")]
+pub use batch::{Batch, Batcher, by_key};
 pub use call::{Call, Decision, Operation, Reply, StoreKey};
 pub use counter::Counter;
 pub use error::{StoreError, StoreErrorKind};
-pub(crate) use memory::Caller;
 pub use memory::MemoryStore;
+pub(crate) use memory::{Caller, Miss, Quick, pause};
+pub use record::Record;
 
 use crate::quota::Strategy;
 

@@ -63,7 +63,7 @@ impl Meter for Bucket {
 
     #[inline(always)]
     fn charge(self, state: &mut State, units: u64, now: u64) {
-        let level = self.level(state, now).saturating_add(product(units, self.unit));
+        let level = self.level(state, now) + product(units, self.unit);
         self.fill(state, level, self.drip, now);
     }
 

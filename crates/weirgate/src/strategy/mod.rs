@@ -97,7 +97,7 @@ pub struct Receipt {
 }
 
 /// What each strategy can do. With no charge in between, `used` never grows as time passes.
-trait Meter {
+trait Meter: Copy {
     fn used(self, state: &State, now: u64) -> u64;
 
     /// The first time at which at most `room` units are in use, given that more are now.
@@ -146,28 +146,56 @@ pub(crate) struct Rule {
 pub(crate) const NEVER: u64 = u64::MAX;
 
 impl Rule {
-    #[inline(always)]
     pub(crate) fn used(&self, state: &State, now: u64) -> u64 {
-        if now >= state.until {
-            return 0;
-        }
-        with_meter!(self.shape, meter => meter.used(state, now))
+        with_meter!(self.shape, meter => used(meter, state, now))
     }
 
     /// The first time from `now` at which `cost` fits beside the `used` units, or [`NEVER`].
-    #[inline(always)]
     pub(crate) fn fits_at(&self, state: &State, used: u64, cost: u64, now: u64) -> u64 {
+        with_meter!(self.shape, meter => self.retry_at(meter, state, used, cost, now)).max(now)
+    }
+
+    /// Charges `cost` if it fits. Returns the units then in use, and 0 or when to retry; or, for a log,
+    /// which would allocate, does nothing.
+    #[inline(always)]
+    pub(crate) fn spend_in_place(
+        &self,
+        state: &mut State,
+        cost: u64,
+        now: u64,
+    ) -> Option<(u64, u64)> {
+        match self.shape {
+            // The default strategy gets a copy of its own, with the steps compiled out.
+            Shape::Bucket { unit, drip, step: 1 } => {
+                Some(self.spend(Bucket { unit, drip, step: 1 }, state, cost, now))
+            }
+            Shape::Log { .. } => None,
+            shape => Some(with_meter!(shape, meter => self.spend(meter, state, cost, now))),
+        }
+    }
+
+    #[inline(always)]
+    fn spend(&self, meter: impl Meter, state: &mut State, cost: u64, now: u64) -> (u64, u64) {
+        let used = used(meter, state, now);
+        match self.retry_at(meter, state, used, cost, now) {
+            0 => {
+                meter.charge(state, cost, now);
+                (used + cost, 0)
+            }
+            retry_at => (used, retry_at),
+        }
+    }
+
+    #[inline(always)]
+    fn retry_at(&self, meter: impl Meter, state: &State, used: u64, cost: u64, now: u64) -> u64 {
         match self.capacity.checked_sub(cost) {
             None => NEVER,
-            Some(room) if used <= room => now,
-            Some(room) => {
-                with_meter!(self.shape, meter => meter.falls_to(state, room, now)).max(now + 1)
-            }
+            Some(room) if used <= room => 0,
+            Some(room) => meter.falls_to(state, room, now).max(now + 1),
         }
     }
 
     /// Adds between 1 and [`MAX_UNITS`] units to a rule whose capacity is not 0.
-    #[inline(always)]
     pub(crate) fn charge(&self, state: &mut State, units: u64, now: u64) {
         with_meter!(self.shape, meter => meter.charge(state, units, now));
     }
@@ -177,6 +205,11 @@ impl Rule {
             with_meter!(self.shape, meter => meter.refund(state, units, receipt, now));
         }
     }
+}
+
+#[inline(always)]
+fn used(meter: impl Meter, state: &State, now: u64) -> u64 {
+    if now < state.until { meter.used(state, now) } else { 0 }
 }
 
 /// `a * b`, which always fits.
@@ -201,6 +234,5 @@ fn divide(dividend: u128, divisor: u64) -> (u64, u64) {
 
 #[inline(always)]
 fn divide_up(dividend: u128, divisor: u64) -> u64 {
-    let (quotient, remainder) = divide(dividend, divisor);
-    quotient + u64::from(remainder != 0 && quotient != u64::MAX)
+    divide(dividend + u128::from(divisor.saturating_sub(1)), divisor).0
 }

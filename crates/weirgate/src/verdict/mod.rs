@@ -5,8 +5,6 @@ mod usage;
 use std::fmt;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 pub use usage::Usage;
 pub(crate) use usage::seconds;
 use usage::wait_until;
@@ -39,7 +37,10 @@ pub struct Verdict {
     pub(crate) style: Style,
     outcome: Outcome,
     allowed: bool,
-    detail: Option<Box<Detail>>,
+    blocked: bool,
+    /// Every limit, unless `shown` says it all.
+    all: Option<Box<[Usage]>>,
+    rare: Option<Box<Rare>>,
 }
 
 /// How a verdict presents itself.
@@ -51,10 +52,8 @@ pub(crate) struct Style {
 
 /// What the commonest verdicts can do without.
 #[derive(Clone, Default)]
-struct Detail {
-    usage: SmallVec<[Usage; 2]>,
-    error: Option<Box<StoreError>>,
-    blocked: bool,
+struct Rare {
+    error: Option<StoreError>,
     /// How long the call must wait for the turn that it booked.
     delay: u64,
 }
@@ -105,8 +104,8 @@ impl Verdict {
 
     /// Every limit that was consulted, shadow limits included, in the order that they were declared.
     pub fn usage(&self) -> &[Usage] {
-        match &self.detail {
-            Some(detail) => &detail.usage,
+        match &self.all {
+            Some(all) => all,
             None => &std::slice::from_ref(&self.shown)[..self.shown.is_real().into()],
         }
     }
@@ -123,7 +122,7 @@ impl Verdict {
 
     /// Whether the caller is locked out, blocked, or behind others who wait their turn.
     pub fn is_blocked(&self) -> bool {
-        self.detail.as_ref().is_some_and(|detail| detail.blocked)
+        self.blocked
     }
 
     /// Whether the store failed, and this process counted the call instead.
@@ -134,7 +133,7 @@ impl Verdict {
     /// The store's failure, for an error or a degraded verdict.
     #[inline]
     pub fn error(&self) -> Option<&StoreError> {
-        self.detail.as_ref()?.error.as_deref()
+        self.rare.as_ref()?.error.as_ref()
     }
 }
 
@@ -142,7 +141,7 @@ impl Verdict {
     /// An allowed call that consulted no limit.
     #[inline(always)]
     pub(crate) fn free(style: Style) -> Self {
-        Self { shown: Usage::NONE, at: 0, style, outcome: Outcome::Ok, allowed: true, detail: None }
+        Self::new(style, Usage::NONE, 0, true, None)
     }
 
     /// A call that went at `at` if it was `admitted`, and was asked at `at` if not.
@@ -154,33 +153,66 @@ impl Verdict {
         at: u64,
         admitted: bool,
     ) -> Self {
-        let outcome = if admitted { Outcome::Ok } else { Outcome::Limited };
-        let (shown, detail) = match (counters, decisions) {
-            ([counter], [decision]) if !counter.shadow => (Usage::new(counter, decision, at), None),
-            _ => {
-                let mut detail = Box::<Detail>::default();
-                let mut shown = Usage::NONE;
-                for (counter, decision) in counters.iter().zip(decisions) {
-                    let usage = Usage::new(counter, decision, at);
-                    if !usage.shadow && usage.tightness() > shown.tightness() {
-                        shown = usage;
-                    }
-                    detail.usage.push(usage);
-                }
-                (shown, Some(detail))
+        if let ([counter], [decision]) = (counters, decisions)
+            && !counter.shadow
+        {
+            return Self::sole(style, counter, decision, at, admitted);
+        }
+
+        let mut all = vec![Usage::NONE; counters.len().min(decisions.len())].into_boxed_slice();
+        let mut tightest = None::<usize>;
+        for index in 0..all.len() {
+            all[index] = Usage::new(&counters[index], &decisions[index], at);
+            if !all[index].shadow
+                && tightest.is_none_or(|other| all[index].is_tighter_than(&all[other]))
+            {
+                tightest = Some(index);
             }
-        };
-        Self { shown, at, style, outcome, allowed: admitted, detail }
+        }
+        // Built again, as that is quicker than reading back what was just written.
+        match tightest {
+            Some(index) => Self {
+                all: Some(all),
+                ..Self::sole(style, &counters[index], &decisions[index], at, admitted)
+            },
+            None => Self::new(style, Usage::NONE, at, admitted, Some(all)),
+        }
+    }
+
+    /// The same, for one enforced limit.
+    #[inline(always)]
+    pub(crate) fn sole(
+        style: Style,
+        counter: &Counter,
+        decision: &Decision,
+        at: u64,
+        admitted: bool,
+    ) -> Self {
+        Self::new(style, Usage::new(counter, decision, at), at, admitted, None)
+    }
+
+    #[inline(always)]
+    fn new(style: Style, shown: Usage, at: u64, allowed: bool, all: Option<Box<[Usage]>>) -> Self {
+        Self {
+            shown,
+            at,
+            style,
+            outcome: if allowed { Outcome::Ok } else { Outcome::Limited },
+            allowed,
+            blocked: false,
+            all,
+            rare: None,
+        }
     }
 
     pub(crate) fn from_reply(style: Style, counters: &[Counter], reply: &Reply) -> Self {
         let at = if reply.admitted { reply.fits_at } else { reply.now };
         let mut verdict = Self::counted(style, counters, &reply.decisions, at, reply.admitted);
         if at > reply.now {
-            verdict.detail().delay = at - reply.now;
+            verdict.rare.get_or_insert_default().delay = at - reply.now;
         }
         if reply.held_until != 0 && !reply.admitted {
-            verdict.detail().blocked = true;
+            (verdict.blocked, verdict.all) = (true, Some(verdict.usage().into()));
             let shown = &mut verdict.shown;
             shown.wait = wait_until(reply.fits_at, at);
             shown.reset = shown.reset.max(reply.held_until.saturating_sub(at));
@@ -193,10 +225,7 @@ impl Verdict {
     pub(crate) fn crowded(style: Style, most: u64) -> Self {
         let usage =
             Usage { name: Name::IN_FLIGHT, limit: most, used: most, wait: SECOND, ..Usage::NONE };
-        let mut verdict = Self { outcome: Outcome::Limited, allowed: false, ..Self::free(style) };
-        verdict.detail().usage.push(usage);
-        verdict.shown.wait = SECOND;
-        verdict
+        Self::new(style, Usage { wait: SECOND, ..Usage::NONE }, 0, false, Some([usage].into()))
     }
 
     pub(crate) fn failed(style: Style, error: StoreError, allowed: bool) -> Self {
@@ -204,7 +233,7 @@ impl Verdict {
     }
 
     pub(crate) fn with_error(mut self, error: StoreError) -> Self {
-        self.detail().error = Some(Box::new(error));
+        self.rare.get_or_insert_default().error = Some(error);
         self
     }
 
@@ -220,20 +249,20 @@ impl Verdict {
         if severity(other) > severity(self) {
             (self.outcome, self.allowed) = (other.outcome, other.allowed);
         }
-        let detail = self.detail();
-        detail.blocked |= other.is_blocked();
-        detail.error = detail.error.take().or_else(|| other.error().cloned().map(Box::new));
+        self.blocked |= other.blocked;
+        if self.error().is_none() {
+            self.rare.clone_from(&other.rare);
+        }
+        let mut all = self.usage().to_vec();
         for usage in other.usage() {
-            match detail
-                .usage
-                .iter_mut()
-                .find(|own| (own.name, own.shadow) == (usage.name, usage.shadow))
-            {
-                Some(own) => *own = std::cmp::max_by_key(*own, *usage, Usage::tightness),
-                None => detail.usage.push(*usage),
+            match all.iter_mut().find(|own| (own.name, own.shadow) == (usage.name, usage.shadow)) {
+                Some(own) if usage.is_tighter_than(own) => *own = *usage,
+                Some(_) => {}
+                None => all.push(*usage),
             }
         }
-        if other.shown.tightness() > self.shown.tightness() {
+        self.all = Some(all.into());
+        if other.shown.is_tighter_than(&self.shown) {
             (self.shown, self.at) = (other.shown, other.at);
         }
         if self.outcome == Outcome::Error {
@@ -252,17 +281,18 @@ impl Verdict {
         }
     }
 
-    /// This allowed verdict, as it stands once its `cost` has been given back.
-    pub(crate) fn before_spending(&self, cost: u64) -> Self {
-        let mut verdict = self.clone();
-        for usage in verdict.all_usage_mut().filter(|usage| !usage.is_exceeded()) {
-            usage.used = usage.used().map_or(usage.used, |used| used.saturating_sub(cost));
+    /// This allowed verdict, as it stands without `units` that were given back or not yet spent.
+    #[inline]
+    pub(crate) fn less_used(mut self, units: u64) -> Self {
+        for usage in self.all_usage_mut().filter(|usage| !usage.is_exceeded()) {
+            usage.used = usage.used().map_or(usage.used, |used| used.saturating_sub(units));
         }
-        verdict
+        self
     }
 
+    #[inline]
     fn all_usage_mut(&mut self) -> impl Iterator<Item = &mut Usage> {
-        self.detail.iter_mut().flat_map(|detail| &mut detail.usage).chain([&mut self.shown])
+        self.all.iter_mut().flatten().chain([&mut self.shown])
     }
 
     /// The proof of each charge that this verdict made.
@@ -276,18 +306,25 @@ impl Verdict {
     }
 
     pub(crate) fn delay(&self) -> u64 {
-        self.detail.as_ref().map_or(0, |detail| detail.delay)
+        self.rare.as_ref().map_or(0, |rare| rare.delay)
     }
 
     /// Whether there is nothing to tell beyond an allowed call.
     #[inline(always)]
     pub(crate) fn is_plain(&self) -> bool {
-        self.allowed && self.detail.is_none()
+        self.allowed && self.all.is_none()
     }
 
-    fn detail(&mut self) -> &mut Detail {
-        let usage = if self.detail.is_none() { self.usage().into() } else { SmallVec::new() };
-        self.detail.get_or_insert_with(|| Box::new(Detail { usage, ..Detail::default() }))
+    /// The same verdict, moved field by field. Where it meets one that was built in registers, a plain
+    /// move would force both through memory.
+    #[inline(always)]
+    pub(crate) fn by_value(self) -> Self {
+        Self {
+            outcome: self.outcome,
+            blocked: self.blocked,
+            rare: self.rare,
+            ..Self::new(self.style, self.shown, self.at, self.allowed, self.all)
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Where a caller stands on one limit.
 
-use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
@@ -94,10 +93,12 @@ impl Usage {
         self.window != 0
     }
 
-    /// Orders limits from the loosest to the tightest.
+    /// By the longer wait, then the smaller remainder, then the later reset.
     #[inline(always)]
-    pub(crate) fn tightness(&self) -> impl Ord + use<> {
-        (self.wait, self.is_real(), Reverse(self.remaining().unwrap_or(u64::MAX)), self.reset)
+    pub(crate) fn is_tighter_than(&self, other: &Self) -> bool {
+        let left =
+            |usage: &Self| usage.remaining().unwrap_or(u64::MAX - u64::from(usage.is_real()));
+        (self.wait, left(other), self.reset) > (other.wait, left(self), other.reset)
     }
 
     /// The time to advertise. On a denial it is the wait, so that it agrees with `Retry-After`.

@@ -119,7 +119,6 @@ pub(crate) fn gate(limit: u64) -> Gate<Plain> {
     Gate::new(api(Quota::per_hour(limit)).build().unwrap())
 }
 
-#[expect(clippy::result_large_err, reason = "it is the gate's own result")]
 pub(crate) fn decide(gate: &Gate<Plain>, request: &Request) -> Result<Pass<Plain>, Refusal> {
     match gate.start(request) {
         Step::Done(result) => result,

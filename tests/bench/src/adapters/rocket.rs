@@ -29,7 +29,7 @@ impl<const N: u32> RocketGovernable<'_> for Burst<N> {
 fn open() {}
 
 #[get("/")]
-fn peer_allows(_limit: RocketGovernor<'_, Burst<USUAL>>) {}
+fn peer_allows(_limit: RocketGovernor<'_, Burst<{ USUAL }>>) {}
 
 #[get("/")]
 fn peer_denies(_limit: RocketGovernor<'_, Burst<1>>) {}

@@ -24,7 +24,7 @@ pub fn request<B: Default>(extension: impl Clone + Send + Sync + 'static) -> Req
 }
 
 /// Answers as a text handler does.
-pub fn hello<B: Default>() -> impl Service<Request<B>, Response = Response<B>, Error = Infallible, Future: Send> + Clone {
+pub fn hello<B: Default + Send>() -> impl Service<Request<B>, Response = Response<B>, Error = Infallible, Future: Send> + Clone {
     tower::service_fn(|request| {
         black_box(request);
         std::future::ready(Ok(Response::builder().header("content-type", HeaderValue::from_static("text/plain")).body(B::default()).unwrap()))
@@ -41,7 +41,7 @@ pub fn through<'a>(
 }
 
 pub fn run() {
-    let config = |burst| GovernorConfigBuilder::default().period(period(burst)).burst_size(burst).clone();
+    let config = |burst| GovernorConfigBuilder::default().const_period(period(burst)).const_burst_size(burst);
     let limit = |burst| RateLimit::new(quota(burst));
     let with_fields = |burst| GovernorLayer::new(config(burst).use_headers().finish().unwrap()).layer(hello());
     let bare = limit(PLENTY).headers(Headers::NONE).unwrap().hide_from_handlers().unwrap();

@@ -1,6 +1,7 @@
 //! What every store outside the process needs: digests, a deadline, a breaker, and the fail policy.
 
 mod breaker;
+mod lease;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -8,13 +9,14 @@ use std::task::Poll;
 use std::time::Duration;
 
 use breaker::Breaker;
+use lease::Leases;
 
 use super::Shared;
 use super::plan::{Counters, Setting};
 use crate::clock::{Time, micros};
 use crate::error::ConfigError;
 use crate::key::{Key, Keyer, sha256};
-use crate::store::{Call, Operation, Reply, Store, StoreError, StoreErrorKind, StoreKey};
+use crate::store::{Ability, Call, Operation, Reply, Store, StoreError, StoreErrorKind, StoreKey};
 use crate::verdict::Verdict;
 
 const MAX_PLAIN_KEY: usize = 200;
@@ -49,12 +51,30 @@ pub(super) struct RemoteOptions {
     pub(super) deadline: Option<Duration>,
     pub(super) replicas: Option<u32>,
     pub(super) plain_keys: bool,
+    pub(super) lease: Option<(u64, Duration)>,
 }
 
 impl RemoteOptions {
-    pub(super) fn check(&self, fail: Fail, _setting: Setting<'_>) -> Result<(), ConfigError> {
+    pub(super) fn check(&self, fail: Fail, setting: Setting<'_>) -> Result<(), ConfigError> {
         if self.deadline == Some(Duration::ZERO) {
             return Err(ConfigError::invalid("deadline", "0s", "every call would fail"));
+        }
+        if let Some((units, lifetime)) = self.lease {
+            if units == 0 || lifetime.is_zero() {
+                return Err(ConfigError::invalid(
+                    "lease",
+                    format!("{units}, {lifetime:?}"),
+                    "neither can be 0",
+                ));
+            }
+            if setting.store.is_none() {
+                return Err(ConfigError::conflict(
+                    "lease",
+                    "store",
+                    "the memory store is local already",
+                ));
+            }
+            setting.require("lease", Ability::Adjustments)?;
         }
         match self.replicas {
             Some(0) => Err(ConfigError::invalid("replicas", 0, "there is at least this one")),
@@ -70,6 +90,7 @@ impl RemoteOptions {
 
 pub(super) struct Remote {
     pub(super) store: Box<dyn Store>,
+    pub(super) leases: Option<Leases>,
     keyer: Option<Keyer>,
     plain_keys: bool,
     deadline: Duration,
@@ -86,9 +107,16 @@ impl Remote {
         time: Time,
     ) -> Self {
         let deadline = options.deadline.unwrap_or_else(|| store.deadline());
-        let replicas = options.replicas.unwrap_or(1).into();
-        let breaker = Breaker::new(micros(deadline));
-        Self { store, keyer, plain_keys: options.plain_keys, deadline, replicas, time, breaker }
+        Self {
+            store,
+            leases: options.lease.map(|(units, lifetime)| Leases::new(units, lifetime)),
+            keyer,
+            plain_keys: options.plain_keys,
+            deadline,
+            replicas: options.replicas.unwrap_or(1).into(),
+            time,
+            breaker: Breaker::new(micros(deadline)),
+        }
     }
 
     pub(super) async fn run(
@@ -98,26 +126,26 @@ impl Remote {
         counters: &Counters,
         operation: Operation,
     ) -> Verdict {
-        let error = match self.ask(shared, key, counters, operation.clone()).await {
-            Ok(reply) => {
-                if shared.fail == Fail::Local {
-                    let share = self.local_share(counters);
-                    let share = share.as_ref().unwrap_or(counters);
-                    shared.memory.mirror(
-                        shared.caller(key),
-                        share,
-                        &reply,
-                        self.replicas,
-                        self.time.now(),
-                    );
-                }
-                return Verdict::from_reply(shared.style, counters, &reply);
-            }
-            Err(error) => error,
-        };
+        if let Some(leases) = &self.leases {
+            leases.make_way_for(&operation, shared.caller(key));
+        }
+        match self.ask(shared, key, counters, operation.clone()).await {
+            Ok(reply) => Verdict::from_reply(shared.style, counters, &reply),
+            Err(error) => self.apply_policy(shared, key, counters, &operation, error),
+        }
+    }
+
+    fn apply_policy(
+        &self,
+        shared: &Shared,
+        key: &Key<'_>,
+        counters: &Counters,
+        operation: &Operation,
+        error: StoreError,
+    ) -> Verdict {
         shared.reporter.error(key, operation.cost(), &error);
         match shared.fail.applied_to(&error) {
-            Fail::Local => self.run_locally(shared, key, counters, &operation).with_error(error),
+            Fail::Local => self.run_locally(shared, key, counters, operation).with_error(error),
             policy => Verdict::failed(shared.style, error, policy == Fail::Open),
         }
     }
@@ -147,29 +175,35 @@ impl Remote {
     ) -> Result<Reply, StoreError> {
         let now = self.time.now();
         self.breaker.admit(now)?;
-        let enforcer = shared.style.name;
-        let call = Call {
+        let (enforcer, deadline) = (shared.style.name, self.deadline);
+        let call = |operation| Call {
             enforcer,
             key: self.store_key(shared, key),
             counters: counters.clone(),
             operation,
             now,
+            deadline,
         };
 
-        let result = self.send(call).await;
+        let result = self.send(call(operation)).await;
+        let answered = self.time.now();
         match &result {
-            Ok(_) => self.breaker.succeeded(now, enforcer, self.store.name()),
+            Ok(reply) => {
+                self.breaker.succeeded(answered, enforcer, self.store.name());
+                if shared.fail == Fail::Local {
+                    let share = self.local_share(counters);
+                    shared.memory.mirror(
+                        shared.caller(key),
+                        share.as_ref().unwrap_or(counters),
+                        reply,
+                        self.replicas,
+                        answered,
+                    );
+                }
+            }
             Err(error) => {
-                if self.breaker.failed(self.time.now(), error, enforcer, shared.fail) {
-                    let operation = Operation::Peek { cost: 1 };
-                    let key = self.store_key(shared, key);
-                    self.watch_for_return(Call {
-                        enforcer,
-                        key,
-                        counters: counters.clone(),
-                        operation,
-                        now,
-                    });
+                if self.breaker.failed(answered, error, enforcer, shared.fail) {
+                    self.watch_for_return(call(Operation::Peek { cost: 1 }));
                 }
             }
         }

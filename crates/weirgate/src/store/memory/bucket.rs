@@ -17,11 +17,14 @@ pub(super) struct Entry(u64, u64);
 impl Entry {
     const SPILLED: u64 = 1 << 56;
 
-    #[inline(always)]
     pub(super) fn new(state: &State, weight: u64) -> Self {
+        Self::packed(state, weight).unwrap_or(Self(weight << 57 | Self::SPILLED | state.until, 0))
+    }
+
+    #[inline(always)]
+    pub(super) fn packed(state: &State, weight: u64) -> Option<Self> {
         let fits = (state.major | state.minor) >> 32 == 0 && state.hits.is_empty();
-        let spilled = if fits { 0 } else { Self::SPILLED };
-        Self(weight << 57 | spilled | state.until, state.major << 32 | state.minor)
+        fits.then_some(Self(weight << 57 | state.until, state.major << 32 | state.minor))
     }
 
     #[inline(always)]
@@ -64,6 +67,7 @@ pub(super) struct Bucket {
 impl Bucket {
     #[inline(always)]
     pub(super) fn prefetch(&self) {
+        crate::cpu::prefetch(&self.version);
         crate::cpu::prefetch(&self.entries[SLOTS - 1]);
     }
 

@@ -6,6 +6,7 @@
 mod bucket;
 #[cfg(test)]
 mod model;
+mod newcomer;
 mod quick;
 mod segment;
 mod table;
@@ -22,9 +23,10 @@ mod platform {
     pub(super) const REACH: usize = 8;
 
     /// Waits a little for a lock holder, who has a few instructions left unless it was preempted.
-    pub(super) fn pause(attempt: u32) {
+    /// A shorter wait would only pull the cache line away from it again.
+    pub(crate) fn pause(attempt: u32) {
         if attempt < 8 {
-            (0..4 << attempt).for_each(|_| std::hint::spin_loop());
+            (0..32 << attempt.min(2)).for_each(|_| std::hint::spin_loop());
         } else {
             std::thread::yield_now();
         }
@@ -34,6 +36,8 @@ mod platform {
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use platform::pause;
+pub(crate) use quick::{Miss, Quick};
 use table::Table;
 use transaction::Access;
 
@@ -106,7 +110,6 @@ impl MemoryStore {
     }
 
     /// Spends without the segment's mutex, if the caller is known and nothing about them is unusual.
-    /// Returns the time, when the cost fits, and the decisions.
     #[inline(always)]
     pub(crate) fn spend_quickly<const N: usize>(
         &self,
@@ -114,8 +117,44 @@ impl MemoryStore {
         counters: &[Counter; N],
         cost: u64,
         time: &Time,
-    ) -> Option<(u64, u64, [Decision; N])> {
-        self.0.table.spend_quickly(caller.fingerprint, counters, cost, || time.now())
+    ) -> Option<Quick<N>> {
+        self.0.table.spend_quickly(
+            caller.fingerprint,
+            counters,
+            cost,
+            #[inline(always)]
+            || time.now(),
+        )
+    }
+
+    /// One attempt at that, for the commonest call of all.
+    #[inline(always)]
+    pub(crate) fn try_spend(
+        &self,
+        caller: Caller,
+        counter: &[Counter; 1],
+        cost: u64,
+        time: &Time,
+    ) -> Result<Quick<1>, Miss> {
+        self.0.table.try_spend(
+            caller.fingerprint,
+            counter,
+            cost,
+            #[inline(always)]
+            || time.now(),
+            false,
+        )
+    }
+
+    /// What follows an attempt that found no entry.
+    pub(crate) fn spend_as_newcomer(
+        &self,
+        caller: Caller,
+        counter: &[Counter; 1],
+        cost: u64,
+        time: &Time,
+    ) -> Option<Quick<1>> {
+        self.0.table.spend_as_newcomer(caller.fingerprint, counter, cost, || time.now())
     }
 
     pub(crate) fn apply(

@@ -3,6 +3,8 @@
 
 #[path = "bucket.rs"]
 mod bucket;
+#[path = "newcomer.rs"]
+mod newcomer;
 #[path = "quick.rs"]
 mod quick;
 #[path = "segment.rs"]
@@ -66,7 +68,7 @@ fn run(
 
 fn spend<const N: usize>(table: &Table, caller: u64, counters: [Counter; N]) -> bool {
     match table.spend_quickly(caller, &counters, 1, || NOW) {
-        Some((now, fits_at, _)) => fits_at == now,
+        Some(quick) => quick.admitted,
         None => {
             run(table, caller, &counters, Operation::Spend { cost: 1, max_wait: 0, lockout: None })
                 .admitted

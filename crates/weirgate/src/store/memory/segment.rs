@@ -28,10 +28,15 @@ pub(super) struct Layout {
     spilled: BTreeMap<u64, State>,
 }
 
+#[inline(always)]
+pub(super) fn home(fingerprint: u64) -> usize {
+    (fingerprint >> 56) as usize % BUCKETS
+}
+
 /// The buckets that may hold `fingerprint`, in order.
 #[inline(always)]
 pub(super) fn reach(fingerprint: u64) -> impl Iterator<Item = usize> {
-    let home = (fingerprint >> 56) as usize;
+    let home = home(fingerprint);
     (home..home + REACH).map(|index| index % BUCKETS)
 }
 
@@ -98,6 +103,7 @@ impl Locked<'_> {
     }
 
     /// Holds the place in reach that has the least to lose, and returns its worth too.
+    #[inline]
     pub(super) fn claim(
         &mut self,
         fingerprint: u64,
@@ -105,21 +111,23 @@ impl Locked<'_> {
         taken: impl Fn(Place) -> bool,
     ) -> Option<(Place, u64)> {
         loop {
-            let mut best = None;
-            for place in places(fingerprint).filter(|place| !taken(*place)) {
-                let worth = self.entry(place).worth(now);
-                if best.is_none_or(|(_, least)| worth < least) {
-                    best = Some((place, worth));
-                }
-                if worth == 0 {
-                    break;
+            let (mut place, mut worth) = (None, u64::MAX);
+            'search: for index in reach(fingerprint) {
+                for slot in 0..SLOTS {
+                    let own = self.segment.buckets[index].entry(slot).worth(now);
+                    if own < worth && !taken(index * SLOTS + slot) {
+                        (place, worth) = (Some(index * SLOTS + slot), own);
+                        if own == 0 {
+                            break 'search;
+                        }
+                    }
                 }
             }
-            let (place, worth) = best?;
+            let place = place?;
             self.hold(place);
             // Its owner may have spent since the search.
             if self.entry(place).worth(now) == worth {
-                return best;
+                return Some((place, worth));
             }
         }
     }

@@ -21,6 +21,8 @@ pub(super) struct Table {
     pages: Box<[OnceLock<Box<Page>>]>,
     /// Covers the id of every segment.
     mask: AtomicUsize,
+    /// The latest of the segments' own, which spares most calls a look at theirs.
+    pub(super) held_until: AtomicU64,
     cap: usize,
     ledger: Ledger,
 }
@@ -45,7 +47,13 @@ impl Table {
     pub(super) fn new(cap: usize) -> Self {
         let segments = (cap / SEGMENT_BYTES).next_power_of_two().min(1 << SEGMENT_BITS);
         let pages = (0..segments.div_ceil(PAGE)).map(|_| OnceLock::new()).collect();
-        let table = Self { pages, mask: AtomicUsize::new(0), cap, ledger: Ledger::default() };
+        let table = Self {
+            pages,
+            mask: AtomicUsize::new(0),
+            held_until: AtomicU64::new(0),
+            cap,
+            ledger: Ledger::default(),
+        };
         table.add_bytes(size_of_val(&*table.pages) + SEGMENT_BYTES);
         table.publish(0, Segment::new());
         table
@@ -97,17 +105,15 @@ impl Table {
         }
     }
 
-    /// Splits a segment, unless the table is at its cap.
-    pub(super) fn grow(&self, locked: &mut Locked<'_>) -> bool {
-        let id = locked.sibling();
+    pub(super) fn can_grow(&self, locked: &Locked<'_>) -> bool {
         // An eighth is left for spilled states, so that a flood of plain keys cannot starve them.
         let has_room = self.bytes() + SEGMENT_BYTES <= self.cap - self.cap / 8;
-        if !has_room || id >= self.pages.len() * PAGE {
-            return false;
-        }
+        has_room && locked.sibling() < self.pages.len() * PAGE
+    }
+
+    pub(super) fn grow(&self, locked: &mut Locked<'_>) {
         self.add_bytes(SEGMENT_BYTES);
-        self.publish(id, locked.split());
-        true
+        self.publish(locked.sibling(), locked.split());
     }
 
     fn publish(&self, id: usize, segment: Box<Segment>) {

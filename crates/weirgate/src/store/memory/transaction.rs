@@ -62,6 +62,7 @@ impl Table {
 
         if hold[0].major > locked.segment.held_until.load(Relaxed) {
             locked.segment.held_until.store(hold[0].major, Relaxed);
+            self.held_until.fetch_max(hold[0].major, Relaxed);
         }
         for (index, (seat, state)) in seats.iter().zip(&mut states).enumerate() {
             let Some(place) = seat.place else { continue };
@@ -119,7 +120,8 @@ impl Table {
             if may_create && !seats[index].exists {
                 let is_taken = |place| seats.iter().any(|seat| seat.place == Some(place));
                 let claim = locked.claim(seats[index].fingerprint, now, is_taken);
-                if claim.is_none_or(|(_, worth)| worth > 0) && self.grow(locked) {
+                if claim.is_none_or(|(_, worth)| worth > 0) && self.can_grow(locked) {
+                    self.grow(locked);
                     return None;
                 }
                 seats[index].place = claim.map(|(place, _)| place);

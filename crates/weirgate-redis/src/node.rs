@@ -1,0 +1,109 @@
+//! Runs the script on one server.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
+use weirgate::StoreError;
+use weirgate::store::{Batch, Call, Reply, by_key};
+
+use crate::link::{Link, Source};
+use crate::request::Request;
+use crate::{NAME, Settings, unavailable};
+
+type Replies = Vec<Result<Reply, StoreError>>;
+
+pub(crate) struct Node {
+    pub(crate) link: Link,
+    settings: Arc<Settings>,
+    in_cluster: bool,
+}
+
+impl Node {
+    pub(crate) fn new(source: Source, settings: Arc<Settings>, in_cluster: bool) -> Self {
+        Self { link: Link::new(source), settings, in_cluster }
+    }
+
+    /// Sends a call whose slot is on its way to this node.
+    pub(crate) async fn ask(&self, call: Call) -> Result<Reply, StoreError> {
+        let request = Request { calls: &[call], settings: &self.settings };
+        let mut pipeline = redis::pipe();
+        pipeline.cmd("ASKING").add_command(request.command(true));
+        let answers = self
+            .link
+            .with(async |mut connection| connection.req_packed_commands(&pipeline, 1, 1).await);
+        let answer = answers.await.map_err(unavailable)?.pop().unwrap_or(Value::Nil);
+        request.replies(answer.extract_error().map_err(unavailable)?)?.swap_remove(0)
+    }
+
+    pub(crate) async fn clear(&self) -> RedisResult<()> {
+        self.link
+            .with(async |mut connection| {
+                let (pattern, mut cursor) = (self.settings.pattern(), 0);
+                loop {
+                    let mut scan = redis::cmd("SCAN");
+                    scan.arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1_000);
+                    let (next, keys): (u64, Vec<Vec<u8>>) =
+                        scan.query_async(&mut connection).await?;
+                    for key in keys {
+                        redis::cmd("DEL").arg(key).exec_async(&mut connection).await?;
+                    }
+                    if next == 0 {
+                        return Ok(());
+                    }
+                    cursor = next;
+                }
+            })
+            .await
+    }
+
+    async fn run(
+        &self,
+        mut connection: MultiplexedConnection,
+        calls: &[Call],
+    ) -> RedisResult<Replies> {
+        let request = Request { calls, settings: &self.settings };
+        let mut answer = request.command(false).query_async(&mut connection).await;
+        if answer
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Server(ServerErrorKind::NoScript))
+        {
+            answer = request.command(true).query_async(&mut connection).await;
+        }
+        let replies = match answer {
+            Ok(answer) => request.replies(answer),
+            Err(error) if is_redirect(&error) => Err(unavailable(error)),
+            Err(error) => return Err(error),
+        };
+        Ok(replies.unwrap_or_else(|error| vec![Err(error); calls.len()]))
+    }
+}
+
+/// The server is well, and did not run the script: the key is elsewhere.
+fn is_redirect(error: &RedisError) -> bool {
+    error.redirect_node().is_some()
+}
+
+impl Batch for Node {
+    const NAME: &'static str = NAME;
+    const SIZE: usize = 128;
+
+    /// One is packed or unpacked here while the server runs the other.
+    fn lanes(&self) -> usize {
+        2
+    }
+
+    async fn send(&self, calls: &[Call]) -> Result<Replies, StoreError> {
+        let replies = self.link.with(async |connection| {
+            if !self.in_cluster {
+                return self.run(connection, calls).await;
+            }
+            // A script can reach only one slot, so each key gets its own, down one pipe.
+            let runs: Vec<_> =
+                by_key(calls).map(|calls| self.run(connection.clone(), calls)).collect();
+            Ok(try_join_all(runs).await?.concat())
+        });
+        replies.await.map_err(unavailable)
+    }
+}

@@ -1,0 +1,45 @@
+//! What a store's keys are called, and whose clock it counts by.
+
+use weirgate::ConfigError;
+use weirgate::store::StoreKey;
+
+/// The version of the keys' names.
+const VERSION: &str = "1:";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    prefix: String,
+    pub(crate) on_enforcer_clock: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { prefix: "weirgate:".into(), on_enforcer_clock: false }
+    }
+}
+
+impl Settings {
+    pub(crate) fn with_prefix(&self, prefix: &str) -> Result<Self, ConfigError> {
+        // Braces would put every key in one slot, and the rest are patterns to `SCAN`.
+        if prefix.is_empty() || prefix.contains(['{', '}', '*', '?', '[', ']', '\\']) {
+            return Err(ConfigError::invalid(
+                "prefix",
+                prefix,
+                r"a prefix is not empty, and has none of `{}*?[]\`",
+            ));
+        }
+        Ok(Self { prefix: prefix.into(), ..*self })
+    }
+
+    pub(crate) fn key(&self, key: &StoreKey) -> String {
+        let mut name = [&self.prefix, VERSION, &key.to_hex()[..32]].concat();
+        if let Some(plain) = key.plain() {
+            name.extend([":", &plain.replace('{', "(")]);
+        }
+        name
+    }
+
+    pub(crate) fn pattern(&self) -> String {
+        format!("{}{VERSION}{}*", self.prefix, "[0-9a-f]".repeat(32))
+    }
+}

@@ -1,0 +1,50 @@
+//! The remote stores, on real servers.
+
+mod load;
+mod redis;
+
+use std::process::Command;
+
+use weirgate::store::Store;
+use weirgate::{Enforcer, EnforcerBuilder, Quota, Strategy};
+
+/// A limit that nothing refills during a test.
+fn daily(limit: u64, store: impl Store) -> EnforcerBuilder {
+    Enforcer::builder("api")
+        .quota(Quota::per_day(limit).strategy(Strategy::FixedWindow))
+        .store(store)
+}
+
+/// What the store says is left after one more call.
+async fn spend(enforcer: &Enforcer, key: &str) -> u64 {
+    let verdict = enforcer.enforce(key, 1).await;
+    assert!(verdict.allowed() && verdict.error().is_none(), "{verdict:?}");
+    verdict.remaining().unwrap()
+}
+
+async fn passes_the_whole_suite(store: impl Store) {
+    assert_eq!(weirgate_testkit::check(store).await.skipped, [""; 0]);
+}
+
+fn hammer(url: &str, attempts: u32) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hammer"));
+    command.args([url, &attempts.to_string()]);
+    command
+}
+
+/// Runs the processes together, and adds up what each passed, what each left undecided, and their memory.
+fn totals(commands: impl IntoIterator<Item = Command>) -> [u64; 3] {
+    let start =
+        |mut command: Command| command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut totals = [0; 3];
+    for child in commands.into_iter().map(start).collect::<Vec<_>>() {
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success());
+        for (total, number) in
+            totals.iter_mut().zip(String::from_utf8(output.stdout).unwrap().split_whitespace())
+        {
+            *total += number.parse::<u64>().unwrap();
+        }
+    }
+    totals
+}

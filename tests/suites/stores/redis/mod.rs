@@ -1,0 +1,200 @@
+//! One healthy server.
+
+mod fleets;
+mod leasing;
+mod outages;
+
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use weirgate::store::StoreErrorKind;
+use weirgate::{Enforcer, Lockout, ManualClock, Quota, Strategy};
+use weirgate_redis::RedisStore;
+use weirgate_redis::redis::{Client, TlsCertificates};
+use weirgate_tests::redis::Redis;
+use weirgate_tests::{eventually, free_address};
+
+use super::{daily, hammer, passes_the_whole_suite, spend, totals};
+
+async fn script_runs(server: &Redis) -> u64 {
+    let stats: String = server.run("INFO commandstats").await;
+    let calls =
+        |line: &str| line.strip_prefix("cmdstat_time:calls=")?.split(',').next()?.parse().ok();
+    stats.lines().find_map(calls).unwrap_or(0)
+}
+
+#[tokio::test]
+async fn redis_passes_the_suite() {
+    let server = Redis::start().await;
+    passes_the_whole_suite(server.store().on_enforcer_clock()).await;
+}
+
+#[tokio::test]
+async fn valkey_passes_the_suite() {
+    let server = Redis::with("valkey-server", "", &[]).await;
+    passes_the_whole_suite(server.store().on_enforcer_clock()).await;
+}
+
+#[tokio::test]
+async fn four_processes_admit_exactly_the_limit() {
+    let server = Redis::start().await;
+    assert_eq!(totals([(); 4].map(|()| hammer(&server.url(), 25_000)))[..2], [1_000, 0]);
+}
+
+#[tokio::test]
+async fn a_call_is_one_script_and_concurrent_calls_travel_together() {
+    let server = Redis::start().await;
+    let builder = daily(1_000, server.store()).limit("hour", Quota::per_hour(5_000));
+    let enforcer = builder.deadline(Duration::from_secs(9)).build().unwrap();
+    assert_eq!((spend(&enforcer, "key").await, script_runs(&server).await), (999, 1));
+
+    let mut left = join_all((0..500).map(|_| spend(&enforcer, "key"))).await;
+    left.sort();
+    assert_eq!(left, Vec::from_iter(499..999));
+    assert!(script_runs(&server).await < 20);
+}
+
+#[tokio::test]
+async fn closing_drains_what_is_queued() {
+    let server = Redis::start().await;
+    let enforcer = daily(1_000, server.store()).deadline(Duration::from_secs(9)).build().unwrap();
+    let calls = join_all((0..20).map(|key| enforcer.enforce(key, 1)));
+    let closed = async {
+        enforcer.close().await;
+        let mut connection = Client::open(server.url()).unwrap().get_connection().unwrap();
+        weirgate_redis::redis::cmd("DBSIZE").query::<u32>(&mut connection).unwrap()
+    };
+    assert_eq!(join(calls, closed).await.1, 20);
+}
+
+#[tokio::test]
+async fn the_servers_clock_counts_whatever_a_nodes_says() {
+    let server = Redis::start().await;
+    let node = |clock| {
+        Enforcer::builder("api")
+            .quota(Quota::per_hour(1))
+            .store(server.store())
+            .clock(clock)
+            .build()
+            .unwrap()
+    };
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap();
+    assert_eq!(spend(&node(ManualClock::at(now)), "key").await, 0);
+    for time in [now - Duration::from_secs(10), now + Duration::from_secs(7_200)] {
+        let wait = node(ManualClock::at(time)).enforce("key", 1).await.retry_after().unwrap();
+        assert!((3_500..3_600).contains(&wait.as_secs()));
+    }
+}
+
+#[tokio::test]
+async fn every_key_is_a_digest_under_the_prefix_and_expires() {
+    let server = Redis::start().await;
+    server.run::<()>("SET app:other 1").await;
+    let quota = Quota::per_minute(2).strategy(Strategy::SlidingLog);
+    let builder = Enforcer::builder("api").quota(quota).limit("gcra", Quota::per_minute(9));
+    let builder = builder.lockout(Lockout::new(Duration::from_secs(60)));
+    let enforcer = builder.store(server.store().prefix("app:").unwrap()).build().unwrap();
+
+    let _ = (enforcer.enforce("spent", 1).await, enforcer.peek("peeked").await);
+    let _ = (enforcer.enforce("locked", 2).await, enforcer.enforce("locked", 1).await);
+    let _ = enforcer.reserve("in debt", 1).await.unwrap().settle(50).await;
+    let _ = enforcer.reserve("refunded", 2).await.unwrap().settle(0).await;
+    enforcer.block("blocked", Duration::from_secs(60)).await.unwrap();
+    enforcer.reset("reset").await.unwrap();
+
+    let keys: Vec<String> = server.run("KEYS app:1:*").await;
+    assert!((4..=5).contains(&keys.len()), "{keys:?}");
+    for key in keys {
+        assert!(key.len() == 38 && server.run::<i64>(&format!("PTTL {key}")).await != -1, "{key}");
+    }
+    enforcer.clear().await.unwrap();
+    assert_eq!(server.run::<Vec<String>>("KEYS *").await, ["app:other"]);
+}
+
+#[tokio::test]
+async fn a_foreign_value_fails_only_its_own_call_and_is_left_alone() {
+    let server = Redis::start().await;
+    let enforcer = daily(100, server.store()).plain_keys().build().unwrap();
+    spend(&enforcer, "bad").await;
+    let [key]: [String; 1] = server.run("KEYS *:text:bad").await;
+
+    for (foreign, left) in [
+        ("SET KEY junk", 99),
+        ("SET KEY w2", 98),
+        ("SET KEY w1cut-short", 97),
+        ("HSET KEY a b", 96),
+    ] {
+        server.run::<()>(&format!("DEL {key}")).await;
+        server.run::<()>(&foreign.replace("KEY", &key)).await;
+        let before: Vec<u8> = server.run(&format!("DUMP {key}")).await;
+
+        let (bad, good) = join(enforcer.enforce("bad", 1), spend(&enforcer, "good")).await;
+        assert_eq!(
+            (bad.is_degraded(), bad.error().unwrap().kind(), good),
+            (true, StoreErrorKind::BadState, left)
+        );
+        assert_eq!(server.run::<Vec<u8>>(&format!("DUMP {key}")).await, before);
+    }
+}
+
+#[tokio::test]
+async fn a_stored_record_of_the_first_format_is_read() {
+    let server = Redis::start().await;
+    let mut connection = Client::open(server.url()).unwrap().get_connection().unwrap();
+    let mut set = weirgate_redis::redis::cmd("SET");
+    set.arg("weirgate:1:f9de2127d42de15132f0bcdea0096acb")
+        .arg(include_bytes!("../../../fixtures/record-w1.bin"))
+        .exec(&mut connection)
+        .unwrap();
+    let enforcer =
+        daily(10, server.store().on_enforcer_clock()).clock(ManualClock::new()).build().unwrap();
+    assert_eq!(spend(&enforcer, "alice").await, 6);
+}
+
+#[tokio::test]
+async fn a_password_is_used_and_never_shown() {
+    let server = Redis::with("redis-server", "requirepass hunter2", &[]).await;
+    let with =
+        |password| RedisStore::new(format!("redis://:{password}@{}", server.address)).unwrap();
+    assert_eq!(spend(&daily(5, with("hunter2")).build().unwrap(), "key").await, 4);
+
+    let verdict = daily(5, with("hunter3")).build().unwrap().enforce("key", 1).await;
+    assert!(verdict.is_degraded());
+    let shown = format!(
+        "{verdict:?} {:?} {}",
+        with("hunter2"),
+        RedisStore::new("redis://:hunter2@host:port").unwrap_err()
+    );
+    assert!(shown.contains("WRONGPASS") && !shown.contains("hunter"), "{shown}");
+}
+
+#[tokio::test]
+async fn tls_works_from_a_url_and_from_a_client_and_checks_the_certificate() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_address().port());
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let [certificate, key] = ["certificate", "key"].map(|name| folder.path().join(name));
+    std::fs::write(&certificate, identity.cert.pem()).unwrap();
+    std::fs::write(&key, identity.signing_key.serialize_pem()).unwrap();
+    let config = format!(
+        "tls-port {port}\ntls-cert-file {certificate:?}\ntls-key-file {key:?}\ntls-auth-clients no"
+    );
+    let server = Redis::with("redis-server", &config, &[]).await;
+    eventually("it is ready", async || server.try_run::<()>("PING").await.is_ok()).await;
+    let url = format!("rediss://127.0.0.1:{port}");
+
+    let mut trusting = hammer(&url, 2_000);
+    trusting.env("SSL_CERT_FILE", &certificate);
+    assert_eq!(totals([trusting])[..2], [1_000, 0]);
+
+    let roots = TlsCertificates { client_tls: None, root_cert: Some(identity.cert.pem().into()) };
+    let client = Client::build_with_tls(&*url, roots).unwrap();
+    assert_eq!(spend(&daily(5, RedisStore::from(client)).build().unwrap(), "key").await, 4);
+    assert!(
+        daily(5, RedisStore::new(url).unwrap())
+            .build()
+            .unwrap()
+            .enforce("key", 1)
+            .await
+            .is_degraded()
+    );
+}
