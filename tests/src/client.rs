@@ -47,8 +47,10 @@ impl Call {
     }
 
     /// Adds a header line.
-    pub fn with(mut self, name: &'static str, value: impl AsRef<[u8]>) -> Self {
-        self.request.headers_mut().append(name, value.as_ref().try_into().unwrap());
+    pub fn with(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.request
+            .headers_mut()
+            .append(http::HeaderName::try_from(name).unwrap(), value.as_ref().try_into().unwrap());
         self
     }
 

@@ -1,11 +1,27 @@
 //! Clients and servers for tests. Everything stays on loopback.
 
 mod client;
+#[cfg(feature = "servers")]
+pub mod databases;
 mod hello;
+mod moto;
 mod process;
 #[cfg(feature = "servers")]
 pub mod redis;
 
 pub use client::{Call, Reply, get, post};
 pub use hello::check_hello;
+pub use moto::Moto;
 pub use process::{Process, eventually, free_address, until_listening};
+
+/// Compiles the manual's Rust blocks.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    #[doc = include_str!("../../docs/budgets.md")]
+    #[doc = include_str!("../../docs/callers.md")]
+    #[doc = include_str!("../../docs/frameworks.md")]
+    #[doc = include_str!("../../docs/options.md")]
+    #[cfg_attr(feature = "servers", doc = include_str!("../../docs/stores.md"))]
+    struct Pages;
+}

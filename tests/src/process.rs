@@ -69,6 +69,14 @@ impl Process {
         let _ = self.0.wait();
     }
 
+    /// Asks it to end with a signal, and waits until it has.
+    pub fn stop(&mut self, signal: &str) {
+        if let Ok(None) = self.0.try_wait() {
+            self.signal(signal);
+            let _ = self.0.wait();
+        }
+    }
+
     /// Sends a signal, such as `STOP`.
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.0.id());

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use Source::{Conda, Pip, System};
+use Source::{Conda, Npm, Pip, System};
 
 use crate::{Result, run};
 
@@ -17,6 +17,8 @@ pub(crate) struct Program {
 enum Source {
     Conda(&'static str),
     Pip(&'static str),
+    Npm(&'static str),
+    WasmToolchain,
     System { apt: &'static str, brew: &'static str },
 }
 
@@ -24,6 +26,21 @@ const REDIS: Program = Program {
     name: "redis-server",
     sources: &[Conda("redis-server=7"), System { apt: "redis-server", brew: "redis" }],
 };
+
+const POSTGRES: Program = Program {
+    name: "initdb",
+    sources: &[Conda("postgresql"), System { apt: "postgresql", brew: "postgresql" }],
+};
+const NODE: Program = Program {
+    name: "node",
+    sources: &[Conda("nodejs"), System { apt: "nodejs npm", brew: "node" }],
+};
+
+pub(crate) const FOR_LINTS: &[Program] = &[
+    Program { name: "luacheck", sources: &[System { apt: "lua-check", brew: "luacheck" }] },
+    NODE,
+    Program { name: "tsc", sources: &[Npm("typescript@5 @types/node@20")] },
+];
 
 pub(crate) const FOR_TESTS: &[Program] = &[
     REDIS,
@@ -41,17 +58,32 @@ pub(crate) const FOR_TESTS: &[Program] = &[
         sources: &[Conda("grpcurl"), System { apt: "grpcurl", brew: "grpcurl" }],
     },
     Program { name: "cargo-lambda", sources: &[Pip("cargo-lambda")] },
+    POSTGRES,
+    Program { name: "mariadbd", sources: &[System { apt: "mariadb-server", brew: "mariadb" }] },
+    Program { name: "moto_server", sources: &[Pip("moto[dynamodb] flask flask-cors")] },
+    NODE,
+    Program { name: "workerd", sources: &[Npm("miniflare@4")] },
+    // A cargo that can build for WebAssembly, whatever the one on `PATH` can.
+    Program { name: "wasm-cargo", sources: &[Source::WasmToolchain] },
 ];
 
-pub(crate) const FOR_BENCHMARKS: &[Program] = &[REDIS];
+pub(crate) const FOR_BENCHMARKS: &[Program] = &[REDIS, POSTGRES];
 
 /// Returns a `PATH` that holds them all.
 pub(crate) fn provide(programs: &[Program], home: &Path) -> Result<OsString> {
     let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    // Debian keeps servers off a user's `PATH`.
     path.push("/usr/sbin".into());
+    path.extend(
+        std::fs::read_dir("/usr/lib/postgresql")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|version| version.path().join("bin")),
+    );
     for Program { name, sources } in programs {
         let prefix = home.join(name);
-        path.extend([prefix.join("bin"), prefix.join("sbin")]);
+        path.extend([prefix.join("bin"), prefix.join("sbin"), prefix.join("node_modules/.bin")]);
         for source in sources.iter().take_while(|_| find(name, &path).is_none()) {
             eprintln!("{name} is missing: installing it");
             if let Err(error) = source.install(&prefix, &path) {
@@ -73,19 +105,35 @@ impl Source {
     fn install(&self, prefix: &Path, path: &[PathBuf]) -> Result {
         match self {
             Conda(package) => run(Command::new("micromamba")
-                .args([
-                    "create",
-                    "--yes",
-                    "--quiet",
-                    "--channel",
-                    "conda-forge",
-                    package,
-                    "--prefix",
-                ])
-                .arg(prefix)),
+                .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
+                .arg(prefix)
+                .args(package.split(' '))),
+            Npm(packages) => run(Command::new("npm")
+                .args(["install", "--silent", "--prefix"])
+                .arg(prefix)
+                .args(packages.split(' '))
+                .env("PATH", env::join_paths(path)?)),
+            Self::WasmToolchain => {
+                let own = prefix.join("toolchain");
+                let mut add_target = Command::new("rustup");
+                Conda("rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0")
+                    .install(&own, path)
+                    .or_else(|_| {
+                        run(add_target.args(["target", "add", "wasm32-unknown-unknown"]))
+                    })?;
+                let script = prefix.join("bin/wasm-cargo");
+                std::fs::create_dir_all(prefix.join("bin"))?;
+                std::fs::write(
+                    &script,
+                    "#!/bin/sh\nPATH=\"$(dirname \"$0\")/../toolchain/bin:$PATH\" exec cargo \"$@\"\n",
+                )?;
+                run(Command::new("chmod").arg("+x").arg(script))
+            }
             Pip(package) => {
                 run(Command::new("python3").args(["-m", "venv"]).arg(prefix))?;
-                run(Command::new(prefix.join("bin/pip")).args(["install", "--quiet", package]))
+                run(Command::new(prefix.join("bin/pip"))
+                    .args(["install", "--quiet"])
+                    .args(package.split(' ')))
             }
             System { brew, .. } if find("brew", path).is_some() => {
                 run(Command::new("brew").args(["install", brew]))

@@ -44,10 +44,7 @@ impl Cluster {
     }
 
     pub(crate) async fn execute(self: &Arc<Self>, call: Call) -> Result<Reply, StoreError> {
-        let slot =
-            crc16::State::<crc16::XMODEM>::calculate(self.settings.key(call.key()).as_bytes())
-                % 16_384;
-        let node = self.owner(slot).await?;
+        let node = self.owner(self.slot(&call)).await?;
         if node.backend().link.is_failing() {
             self.survey_in_background();
             if !node.is_idle() {
@@ -80,10 +77,12 @@ impl Cluster {
         result
     }
 
-    pub(crate) fn warm_up(&self) -> Duration {
-        let map = self.map();
-        let nodes = map.ranges.iter().map(|(_, node)| node.backend().link.warm_up());
-        nodes.max().unwrap_or(if map.is_surveyed { Duration::ZERO } else { SURVEY })
+    pub(crate) fn warm_up(&self, call: &Call) -> Duration {
+        match self.known_owner(self.slot(call)) {
+            Some(node) => node.backend().link.warm_up(),
+            None if self.map().is_surveyed => Duration::ZERO,
+            None => SURVEY,
+        }
     }
 
     pub(crate) fn nodes(&self) -> Vec<Batcher<Node>> {
@@ -95,13 +94,17 @@ impl Cluster {
         Ok(self.map().ranges.iter().map(|(_, node)| node.clone()).collect())
     }
 
+    fn slot(&self, call: &Call) -> u16 {
+        crc16::State::<crc16::XMODEM>::calculate(self.settings.key(call.key()).as_bytes()) % 16_384
+    }
+
+    fn known_owner(&self, slot: u16) -> Option<Batcher<Node>> {
+        let ranges = &self.map().ranges;
+        ranges.get(ranges.partition_point(|(last, _)| *last < slot)).map(|(_, node)| node.clone())
+    }
+
     async fn owner(self: &Arc<Self>, slot: u16) -> Result<Batcher<Node>, StoreError> {
-        let find = || {
-            let ranges = &self.map().ranges;
-            ranges
-                .get(ranges.partition_point(|(last, _)| *last < slot))
-                .map(|(_, node)| node.clone())
-        };
+        let find = || self.known_owner(slot);
         if let Some(node) = find() {
             return Ok(node);
         }
@@ -186,7 +189,7 @@ impl Cluster {
             return Ok(node.clone());
         }
         let node = Batcher::new(Node::new(
-            Source::Server(Client::open(info)?),
+            Source::Server(Client::open(info)?.into()),
             self.settings.clone(),
             true,
         ));

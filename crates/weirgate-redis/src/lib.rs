@@ -75,7 +75,7 @@ impl RedisStore {
     /// TLS; where those differ, convert a [`SentinelClient`] of your own.
     pub fn sentinel(
         sentinels: impl IntoIterator<Item: IntoConnectionInfo>,
-        name: &str,
+        name: impl Into<String>,
     ) -> Result<Self, ConfigError> {
         let sentinels = parse_all(sentinels)?;
         let mut master = SentinelNodeConnectionInfo::default()
@@ -83,7 +83,7 @@ impl RedisStore {
         if let ConnectionAddr::TcpTls { .. } = sentinels[0].addr() {
             master = master.set_tls_mode(TlsMode::Secure);
         }
-        Ok(SentinelClient::build(sentinels, name, Some(master), SentinelServerType::Master)
+        Ok(SentinelClient::build(sentinels, name.into(), Some(master), SentinelServerType::Master)
             .map_err(invalid)?
             .into())
     }
@@ -118,7 +118,7 @@ impl RedisStore {
 /// Uses a client of your own, with its certificates and other settings.
 impl From<Client> for RedisStore {
     fn from(client: Client) -> Self {
-        Self::at(Target::One(Source::Server(client)), Settings::default())
+        Self::at(Target::One(Source::Server(client.into())), Settings::default())
     }
 }
 
@@ -145,10 +145,10 @@ impl Store for RedisStore {
         Duration::from_millis(100)
     }
 
-    fn warm_up(&self) -> Duration {
+    fn warm_up(&self, call: &Call) -> Duration {
         match &self.route {
             Route::One(node) => node.backend().link.warm_up(),
-            Route::Cluster(cluster) => cluster.warm_up(),
+            Route::Cluster(cluster) => cluster.warm_up(call),
         }
     }
 

@@ -18,7 +18,7 @@ const CONNECTING: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(crate) enum Source {
-    Server(Client),
+    Server(Arc<Client>),
     Sentinel(Arc<tokio::sync::Mutex<SentinelClient>>),
 }
 

@@ -16,6 +16,7 @@ const SOURCE: &str = concat!(
     include_str!("lua/log.lua"),
     include_str!("lua/record.lua"),
     include_str!("lua/operations.lua"),
+    include_str!("lua/shortcut.lua"),
     include_str!("lua/main.lua"),
 );
 
@@ -31,7 +32,6 @@ enum Code {
     Refund,
     Reset,
     Block,
-    Clock,
 }
 
 /// Calls that one run of the script can take: on a cluster, those on one key.
@@ -54,23 +54,15 @@ impl Request<'_> {
         let (mut plans, mut packed) = (Plans::default(), Vec::with_capacity(keys * 32));
         for calls in by_key(self.calls) {
             command.arg(self.settings.key(calls[0].key()));
-            let mut runs = calls.chunk_by(|a, b| self.can_merge(a, b)).peekable();
+            let mut runs = calls.chunk_by(can_merge).peekable();
             while let Some(run) = runs.next() {
-                if self.settings.on_enforcer_clock {
-                    pack(&mut packed, Code::Clock, false, [0, 0], [run[0].now(), 0, 0]);
-                }
                 pack_run(&mut packed, run, plans.number(run[0].counters()), runs.peek().is_none());
             }
         }
-        command.arg(plans.packed).arg(packed);
+        command.arg(plans.packed).arg(packed).arg(
+            self.calls.iter().map(Call::now).max().filter(|_| self.settings.on_enforcer_clock),
+        );
         command
-    }
-
-    fn can_merge(&self, a: &Call, b: &Call) -> bool {
-        matches!(a.operation(), Operation::Spend { max_wait: 0, .. })
-            && a.operation() == b.operation()
-            && Arc::ptr_eq(a.counters(), b.counters())
-            && (!self.settings.on_enforcer_clock || a.now() == b.now())
     }
 
     /// Replays each call on the state that the script started from.
@@ -81,8 +73,8 @@ impl Request<'_> {
         let senseless =
             || StoreError::new(NAME, StoreErrorKind::BadState, "its reply makes no sense");
         let Value::Array(answer) = answer else { return Err(senseless()) };
-        let (server_time, values) = match answer.split_first() {
-            Some((Value::Int(time @ 0..), values)) if (*time as u64) < HUGE => {
+        let (now, values) = match &answer[..] {
+            [Value::Int(time @ 0..), Value::Array(values)] if *time as u64 <= HUGE => {
                 (*time as u64, values)
             }
             _ => return Err(senseless()),
@@ -95,7 +87,6 @@ impl Request<'_> {
                 _ => Err(senseless()),
             };
             replies.extend(calls.iter().map(|call| {
-                let now = if self.settings.on_enforcer_clock { call.now() } else { server_time };
                 record.as_mut().map(|record| record.apply(call, now)).map_err(|error| error.clone())
             }));
         }
@@ -153,7 +144,9 @@ fn pack_run(packed: &mut Vec<u8>, run: &[Call], plan: usize, is_last: bool) {
         Operation::Reset => (Code::Reset, 1, [0; 3]),
         Operation::Block { duration } => (Code::Block, 1, [duration, 0, 0]),
     };
-    pack(packed, code, is_last, [plan, count], numbers.map(|number| number.min(2 * HUGE)));
+    packed.extend([code as u8, is_last.into()]);
+    packed.extend([plan, count].map(|count| (count as u16).to_be_bytes()).as_flattened());
+    packed.extend(numbers.map(|number| number.min(2 * HUGE).to_be_bytes()).as_flattened());
     if let Operation::Refund { receipts, .. } = operation {
         let numbers = receipts
             .iter()
@@ -162,8 +155,8 @@ fn pack_run(packed: &mut Vec<u8>, run: &[Call], plan: usize, is_last: bool) {
     }
 }
 
-fn pack(packed: &mut Vec<u8>, code: Code, is_last: bool, counts: [usize; 2], numbers: [u64; 3]) {
-    packed.extend([code as u8, is_last.into()]);
-    packed.extend(counts.map(|count| (count as u16).to_be_bytes()).as_flattened());
-    packed.extend(numbers.map(u64::to_be_bytes).as_flattened());
+fn can_merge(a: &Call, b: &Call) -> bool {
+    matches!(a.operation(), Operation::Spend { max_wait: 0, .. })
+        && a.operation() == b.operation()
+        && Arc::ptr_eq(a.counters(), b.counters())
 }

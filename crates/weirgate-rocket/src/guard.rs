@@ -101,7 +101,8 @@ pub struct Limit<'r, Name>(Limits<'r>, PhantomData<fn() -> Name>);
 pub struct Guard<Name>(Gate<Rocket>, PhantomData<fn() -> Name>);
 
 impl RateLimit {
-    /// Applies this limit only to the routes that take a [`Limit<Name>`]. Attach the result.
+    /// Applies this limit only to the routes that take a [`Limit<Name>`], whatever it was [`under`](Self::under).
+    /// Attach the result.
     pub fn guard<Name>(self) -> Guard<Name> {
         Guard(self.gate, PhantomData)
     }

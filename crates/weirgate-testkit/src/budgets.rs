@@ -40,6 +40,7 @@ crate::cases! {
     }
 
     async fn a_changed_limit_keeps_what_was_used(rig) {
+        rig.needs(Ability::Exactness)?;
         for strategy in rig.strategies() {
             let raised = rig.caller(Quota::per_hour(10).strategy(strategy))?;
             assert_eq!(raised.passing(50, AT_ONCE).await, 10);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use weirgate::store::Ability;
 use weirgate::{Clock, Quota, Strategy};
 
 use crate::rig::{AT_ONCE, millis, seconds};
@@ -29,7 +30,7 @@ crate::cases! {
 
     async fn a_rate_above_one_a_millisecond_is_kept(rig) {
         let caller = rig.caller(Quota::per_second(2_000).burst(1))?;
-        assert_eq!(caller.passing(10_000, Duration::from_micros(100)).await, 2_000);
+        assert_eq!(caller.passing(10_000 / rig.brevity, Duration::from_micros(100)).await, 2_000 / rig.brevity);
     }
 
     async fn a_limit_of_one_passes_one(rig) {
@@ -145,6 +146,7 @@ crate::cases! {
     }
 
     async fn a_clock_that_is_behind_refills_nothing(rig) {
+        rig.needs(Ability::Exactness)?;
         for strategy in rig.strategies() {
             let caller = rig.caller(Quota::per_second(5).strategy(strategy))?;
             let now = caller.clock.now();

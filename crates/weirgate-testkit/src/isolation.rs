@@ -47,12 +47,13 @@ crate::cases! {
         let quota = Quota::per_day(5_000).strategy(rig.strategies()[0]);
         let (a, b) = (rig.caller(quota)?, rig.caller(quota)?);
         let (on_a, on_b) = (|| a.enforcer.charge(&a.key, 1), || b.enforcer.charge(&b.key, 1));
-        for _ in 0..100 {
+        let rounds = 100 / rig.brevity as u64;
+        for _ in 0..rounds {
             let race = |_| join(enforce_all([on_a(), on_b()]), enforce_all([on_b(), on_a()]));
             for (left, right) in join_all((0..10).map(race)).await {
                 assert!(answered(left).allowed() && answered(right).allowed());
             }
         }
-        assert_eq!((a.remaining().await, b.remaining().await), (Some(3_000), Some(3_000)));
+        assert_eq!((a.remaining().await, b.remaining().await), (Some(5_000 - 20 * rounds), Some(5_000 - 20 * rounds)));
     }
 }

@@ -55,7 +55,19 @@ use cases;
 ///
 /// If any case fails, with the names of all that did.
 pub async fn check(store: impl Store) -> Report {
-    let rig = Rig::new(store);
+    run(Rig::new(store, 1)).await
+}
+
+/// [`check`] for a slow store: the same cases, with a tenth of the calls in the longest.
+///
+/// # Panics
+///
+/// As `check` does.
+pub async fn check_briefly(store: impl Store) -> Report {
+    run(Rig::new(store, 10)).await
+}
+
+async fn run(rig: Rig) -> Report {
     let (mut report, mut failed) = (Report::default(), Vec::new());
     for (name, case) in
         [counting::CASES, budgets::CASES, isolation::CASES, timeline::CASES].concat()

@@ -26,12 +26,14 @@ pub(crate) struct Rig {
     store: Arc<dyn Store>,
     /// Kept apart, so that an enforcer takes its direct path to it.
     memory: Option<MemoryStore>,
+    /// What the longest cases divide their length by.
+    pub(crate) brevity: usize,
 }
 
 impl Rig {
-    pub(crate) fn new(store: impl Store) -> Self {
+    pub(crate) fn new(store: impl Store, brevity: usize) -> Self {
         let memory = (&store as &dyn Any).downcast_ref().cloned();
-        Self { store: Arc::new(store), memory }
+        Self { store: Arc::new(store), memory, brevity }
     }
 
     pub(crate) fn has(&self, ability: Ability) -> bool {

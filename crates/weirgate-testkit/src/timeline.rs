@@ -8,15 +8,16 @@ use weirgate::{Clock, Enforcer, EnforcerBuilder, Lockout, Plan, Quota, Strategy,
 
 use crate::rig::{Rig, TICK, answered};
 
-const TIMELINES: u64 = 120;
+const TIMELINES: u64 = 150;
 const STEPS: usize = 60;
 
 crate::cases! {
     async fn generated_timelines_match_the_memory_store(rig) {
-        for seed in 0..TIMELINES {
+        rig.needs(Ability::Exactness)?;
+        for seed in 0..TIMELINES / rig.brevity as u64 {
             let mut rng = Rng::with_seed(seed);
             let most = if rig.has(Ability::SeveralLimits) { 3 } else { 1 };
-            let quotas: Vec<_> = (0..rng.usize(1..=most)).map(|_| quota(rig, &mut rng)).collect();
+            let quotas: Vec<_> = (0..rng.usize(..=most).max(1)).map(|_| quota(rig, &mut rng)).collect();
             let locks_out = rig.has(Ability::Holds) && rng.u8(..4) == 0;
             let shadows_last = quotas.len() > 1 && rng.bool();
 

@@ -36,8 +36,9 @@ impl Framework for Tonic {
         weirgate_tower::header_lines(head, name)
     }
 
-    fn method<'a>(head: &'a Self::Request<'_>) -> &'a str {
-        head.method.as_str()
+    /// tonic serves a call whatever its HTTP method, so that must not change its cost.
+    fn method<'a>(_: &'a Self::Request<'_>) -> &'a str {
+        "POST"
     }
 
     fn path<'a>(head: &'a Self::Request<'_>) -> &'a str {

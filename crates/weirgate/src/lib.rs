@@ -56,7 +56,7 @@ pub use verdict::{Outcome, Usage, Verdict};
 pub mod prelude {
     pub use crate::gate::{Account, Options, PlanLookup};
     pub use crate::{
-        ConfigError, Enforcer, Fail, Headers, Key, Lockout, ManualClock, Outcome, Plan, Proxies,
-        Quota, Refusal, Reservation, Strategy, Usage, Verdict, enforce_all,
+        ConfigError, Enforcer, EnforcerBuilder, Fail, Headers, Key, Lockout, ManualClock, Outcome,
+        Plan, Proxies, Quota, Refusal, Reservation, Strategy, Usage, Verdict, enforce_all,
     };
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weirgate_tests::{Process, free_address, post};
+use weirgate_tests::{Moto, Process, free_address, post};
 
 async fn runtime() -> (Process, SocketAddr) {
     let address = free_address();
@@ -57,4 +57,22 @@ async fn the_sixth_event_is_refused_and_the_budget_refills_while_the_process_is_
     tokio::time::sleep(Duration::from_secs(wait)).await;
     function.signal("CONT");
     assert_eq!(invoke(address, "203.0.113.7").await["body"], "Hello, world!\n");
+}
+
+#[tokio::test]
+async fn with_a_table_a_new_instance_carries_on_the_count() {
+    let moto = Moto::start().await;
+    for left in ["4", "3"] {
+        let (_runtime, address) = runtime().await;
+        let _function =
+            Process::start(function(address).env("AWS_ENDPOINT_URL", moto.url()).envs([
+                ("RATE_LIMIT_TABLE", "limits"),
+                ("RATE_LIMIT_SECRET", "test"),
+                ("AWS_REGION", "us-east-1"),
+                ("AWS_ACCESS_KEY_ID", "test"),
+                ("AWS_SECRET_ACCESS_KEY", "test"),
+                ("AWS_EC2_METADATA_DISABLED", "true"),
+            ]));
+        assert_eq!(invoke(address, "203.0.113.7").await["headers"]["ratelimit-remaining"], left);
+    }
 }

@@ -24,18 +24,35 @@ fn fill(keys: &[String], decide: impl Fn(&String)) -> [f64; 3] {
         (last, slowest) = (now, slowest.max(now - last));
     }
     let count = keys.len() as f64;
-    [(resident() - before) / count, start.elapsed().as_nanos() as f64 / count, slowest.as_micros() as f64]
+    [
+        (resident() - before) / count,
+        start.elapsed().as_nanos() as f64 / count,
+        slowest.as_micros() as f64,
+    ]
 }
 
 pub fn run() {
     heading(&["new keys", "governor", "weirgate", "ratio"]);
     // Nothing is dropped until the end, or a later table would reuse its pages.
-    let runs = [1_000_000, 10_000_000].map(|count| (users(count), governor((10, Duration::from_secs(86_400))), Enforcer::new(Quota::per_day(10))));
+    let runs = [1_000_000, 10_000_000].map(|count| {
+        (
+            users(count),
+            governor((10, Duration::from_secs(86_400))),
+            Enforcer::new(Quota::per_day(10)),
+        )
+    });
     for (keys, peer, ours) in &runs {
         let ours = ours.sync().unwrap();
-        let (ours, peer) = (fill(keys, |key| _ = ours.enforce(key, 1)), fill(keys, |key| _ = peer.check_key(key)));
-        for (index, measure) in ["bytes a key", "ns a key", "slowest call, µs"].into_iter().enumerate() {
-            versus(&format!("{} million: {measure}", keys.len() / 1_000_000), peer[index], ours[index]);
+        let (ours, peer) =
+            (fill(keys, |key| _ = ours.enforce(key, 1)), fill(keys, |key| _ = peer.check_key(key)));
+        for (index, measure) in
+            ["bytes a key", "ns a key", "slowest call, µs"].into_iter().enumerate()
+        {
+            versus(
+                &format!("{} million: {measure}", keys.len() / 1_000_000),
+                peer[index],
+                ours[index],
+            );
         }
     }
 }

@@ -22,10 +22,13 @@ const QUICK_TO_RETURN: (u32, Duration) = (1_000, Duration::from_secs(1));
 const SPENT: (u32, Duration) = (1, YEAR);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
-pub type Governor<K> = governor::RateLimiter<K, DefaultKeyedStateStore<K>, DefaultClock, StateInformationMiddleware>;
+pub type Governor<K> =
+    governor::RateLimiter<K, DefaultKeyedStateStore<K>, DefaultClock, StateInformationMiddleware>;
 
 pub fn governor<K: Clone + Eq + std::hash::Hash>((limit, period): (u32, Duration)) -> Governor<K> {
-    let quota = governor::Quota::with_period(period / limit).unwrap().allow_burst(NonZeroU32::new(limit).unwrap());
+    let quota = governor::Quota::with_period(period / limit)
+        .unwrap()
+        .allow_burst(NonZeroU32::new(limit).unwrap());
     governor::RateLimiter::keyed(quota).with_middleware()
 }
 
@@ -60,13 +63,21 @@ fn remaining(verdict: &Verdict) -> Option<u64> {
     verdict.remaining().filter(|_| verdict.allowed())
 }
 
-fn compare<K>(case: &str, keys: &[K], threads: usize, (limit, period): (u32, Duration), as_key: impl Fn(&K) -> Key<'_> + Sync)
-where
+fn compare<K>(
+    case: &str,
+    keys: &[K],
+    threads: usize,
+    (limit, period): (u32, Duration),
+    as_key: impl Fn(&K) -> Key<'_> + Sync,
+) where
     K: Clone + Eq + std::hash::Hash + Send + Sync,
 {
     let (peer, ours) = (governor((limit, period)), Enforcer::new(Quota::new(limit.into(), period)));
     let [peer, ours] = race([
-        calls!(keys, threads, limit > 1, |key| peer.check_key(key).ok().map(|state| state.remaining_burst_capacity().into())),
+        calls!(keys, threads, limit > 1, |key| peer
+            .check_key(key)
+            .ok()
+            .map(|state| state.remaining_burst_capacity().into())),
         calls!(keys, threads, limit > 1, |key| remaining(&ours.enforce(as_key(key), 1).await)),
     ]);
     versus(case, peer, ours);
@@ -79,7 +90,7 @@ pub fn against_governor() {
         ("10,000 keys", 10_000, 1, PLENTY),
         ("1,000,000 keys", 1_000_000, 1, PLENTY),
         ("1,000,000 keys, each refilled since its last call", 1_000_000, 1, QUICK_TO_RETURN),
-("10,000 keys, denied", 10_000, 1, SPENT),
+        ("10,000 keys, denied", 10_000, 1, SPENT),
         ("2 threads, 1 key", 1, 2, ONE_BUSY_KEY),
         ("2 threads, 1 key, denied", 1, 2, SPENT),
         ("2 threads, 10,000 keys", 10_000, 2, PLENTY),
@@ -87,9 +98,11 @@ pub fn against_governor() {
         compare(case, &users(count), threads, limit, |key| key.into());
     }
     let mut rng = fastrand::Rng::with_seed(1);
-    let tokens: Vec<String> = (0..10_000).map(|_| (0..200).map(|_| rng.alphanumeric()).collect()).collect();
+    let tokens: Vec<String> =
+        (0..10_000).map(|_| (0..200).map(|_| rng.alphanumeric()).collect()).collect();
     compare("10,000 keys of 200 bytes", &tokens, 1, PLENTY, |key| key.into());
-    let addresses: Vec<IpAddr> = (0..100_000).map(|_| Ipv6Addr::from_bits(rng.u128(..)).into()).collect();
+    let addresses: Vec<IpAddr> =
+        (0..100_000).map(|_| Ipv6Addr::from_bits(rng.u128(..)).into()).collect();
     compare("100,000 IPv6 addresses", &addresses, 1, PLENTY, |key| (*key).into());
 }
 
@@ -97,21 +110,28 @@ pub fn against_gcra() {
     heading(&["ns a decision, 10,000 keys", "GCRA", "this", "times as long"]);
     let (keys, quota) = (users(10_000), Quota::new(PLENTY.0.into(), YEAR));
     let one = |quota| Enforcer::builder("bench").quota(quota);
-    let several = |count| (1..count).fold(one(quota), |builder: EnforcerBuilder, index| builder.limit(format!("{index}"), quota));
+    let several = |count| {
+        (1..count).fold(one(quota), |builder: EnforcerBuilder, index| {
+            builder.limit(format!("{index}"), quota)
+        })
+    };
     for (case, builder) in [
         ("token bucket, in steps", one(quota.refill_every(YEAR / 1_000))),
         ("fixed window", one(quota.strategy(Strategy::FixedWindow))),
         ("aligned window", one(quota.strategy(Strategy::AlignedWindow))),
         ("sliding window", one(quota.strategy(Strategy::SlidingWindow))),
-        ("sliding log", one(Quota::new(10_000, Duration::from_millis(20)).strategy(Strategy::SlidingLog))),
+        (
+            "sliding log",
+            one(Quota::new(10_000, Duration::from_millis(20)).strategy(Strategy::SlidingLog)),
+        ),
         ("two limits", several(2)),
         ("five limits", several(5)),
     ] {
         let (gcra, other) = (Enforcer::new(quota), builder.build().unwrap());
         let [gcra, other] = race([
-calls!(keys, 1, true, |key| remaining(&gcra.enforce(key, 1).await)),
-calls!(keys, 1, true, |key| remaining(&other.enforce(key, 1).await)),
-]);
-println!("| {case} | {gcra:.1} | {other:.1} | {:.2} |", other / gcra);
+            calls!(keys, 1, true, |key| remaining(&gcra.enforce(key, 1).await)),
+            calls!(keys, 1, true, |key| remaining(&other.enforce(key, 1).await)),
+        ]);
+        println!("| {case} | {gcra:.1} | {other:.1} | {:.2} |", other / gcra);
     }
 }

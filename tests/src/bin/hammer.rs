@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use weirgate::{Enforcer, Quota, Strategy};
 use weirgate_redis::RedisStore;
+use weirgate_sql::SqlStore;
 
 const CALLERS: usize = 50;
 
@@ -15,11 +16,11 @@ async fn main() {
     // The deadline allows for a machine with fewer cores than processes.
     let builder =
         Enforcer::builder("hammer").quota(Quota::per_day(1_000).strategy(Strategy::FixedWindow));
-    let enforcer = builder
-        .deadline(Duration::from_secs(3))
-        .store(RedisStore::new(url).unwrap())
-        .build()
-        .unwrap();
+    let builder = match url.starts_with("redis") {
+        true => builder.store(RedisStore::new(url).unwrap()),
+        false => builder.store(SqlStore::connect(&url).await.unwrap()),
+    };
+    let enforcer = builder.deadline(Duration::from_secs(3)).build().unwrap();
 
     let mut callers = tokio::task::JoinSet::new();
     for enforcer in std::iter::repeat_n(enforcer, CALLERS) {

@@ -36,7 +36,6 @@ async fn handle(
     request: &Request,
     limits: Option<Limits<'_>>,
 ) -> poem::Result<Response> {
-    #[expect(clippy::result_large_err, reason = "it is poem's own error")]
     let check = |verdict| limits.unwrap().check(verdict);
     let answer = app.0.clone().handle(request.uri().path(), limits.as_deref(), check).await?;
     Ok(Response::builder()

@@ -70,7 +70,9 @@ pub(crate) async fn costs_come_from_a_number_a_function_or_a_route<A: Adapter>()
             header::<A>(request, "x-pages").and_then(|pages| pages.parse().ok()).unwrap_or(1)
         })
         .route_cost("POST /export", 10)
-        .and_then(|limit| limit.route_cost("GET /users/{id}", 5))
+        .and_then(|limit| {
+            limit.route_cost(if A::IS_HTTP { "GET /users/{id}" } else { "/users/{id}" }, 5)
+        })
         .and_then(|limit| limit.route_cost("/free", 0));
     Server::<A>::new(limit.unwrap())
         .await
@@ -78,8 +80,9 @@ pub(crate) async fn costs_come_from_a_number_a_function_or_a_route<A: Adapter>()
             (get("/").with("x-pages", "4"), "200 100 96"),
             (get("/").with("x-pages", u64::MAX.to_string()), "429 100 96 3."),
             (get("/free"), "200."),
-            (get("/export"), "200 100 95"),
-            (post("/export?all", ""), "200 100 85"),
+            // To gRPC, every method is a POST.
+            (get(if A::IS_HTTP { "/export" } else { "/" }), "200 100 95"),
+            (if A::IS_HTTP { post("/export?all", "") } else { get("/export") }, "200 100 85"),
             (post("/%65xport", ""), "200 100 75"),
             (post("//export/", ""), "200 100 65"),
             (post("/free/../export", ""), "200 100 55"),
@@ -101,6 +104,7 @@ pub(crate) async fn exempt_requests_are_free_and_bare<A: Adapter>() {
             (get("/health/../admin"), "429"),
             (get("/%68ealth"), "429"),
             (get("/").with("x-forwarded-for", "127.0.0.9"), "429"),
+            (get("/").from(9).with("x-forwarded-for", "203.0.113.7"), "429"),
             (get("/").method("OPTIONS").with("access-control-request-method", "POST"), "429"),
         ])
         .await;

@@ -2,6 +2,7 @@
 
 mod load;
 mod redis;
+mod sql;
 
 use std::process::Command;
 

@@ -1,6 +1,7 @@
 -- Lua's numbers are doubles, exact below 2^53. Everything stored is, but products are not.
 
-local floor, min, max = math.floor, math.min, math.max
+local floor, min, max, next, sub = math.floor, math.min, math.max, next, string.sub
+local command, pack, unpack_from = redis.call, struct.pack, struct.unpack
 
 local DAY = 86400e6
 local HORIZON = 36500 * DAY

@@ -4,17 +4,13 @@
 local function bucket()
   ---@type fun(limit: Limit, ends: number, now: number): number
   local function steps_before(limit, ends, now)
-    if ends <= now then
-      return 0
-    elseif limit.c == 1 then
-      return ends - now
-    end
-    return (divide(1, ends - now, limit.c - 1, limit.c))
+    return ends > now and divide(1, ends - now, limit.c - 1, limit.c) or 0
   end
 
   ---@type fun(limit: Limit, state: State, now: number, per: number): number, number
   local function level(limit, state, now, per)
-    local whole, rest = divide(steps_before(limit, state.ends, now), state.major, -state.minor, per)
+    local steps = limit.c == 1 and state.ends - now or steps_before(limit, state.ends, now)
+    local whole, rest = divide(steps > 0 and steps or 0, state.major, -state.minor, per)
     if whole < 0 then
       return 0, 0
     end
@@ -40,7 +36,7 @@ local function bucket()
   return {
     used = function(limit, state, now)
       local whole, rest = level(limit, state, now, limit.a)
-      return min(rest > 0 and whole + 1 or whole, MAX_UNITS)
+      return whole >= MAX_UNITS and MAX_UNITS or rest > 0 and whole + 1 or whole
     end,
 
     falls_to = function(limit, state, room)

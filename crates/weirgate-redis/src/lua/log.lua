@@ -8,7 +8,7 @@ local function log()
   local function live(_, state, now)
     local used = state.major
     for at = 1, #state.hits, HIT_SIZE do
-      local expiry, units = struct.unpack(HIT, state.hits, at)
+      local expiry, units = unpack_from(HIT, state.hits, at)
       if expiry > now then
         return used, at
       end
@@ -23,7 +23,7 @@ local function log()
     falls_to = function(_, state, room)
       local used = state.major
       for at = 1, #state.hits, HIT_SIZE do
-        local expiry, units = struct.unpack(HIT, state.hits, at)
+        local expiry, units = unpack_from(HIT, state.hits, at)
         used = used - units
         if used <= room then
           return expiry
@@ -37,36 +37,36 @@ local function log()
       local last = #state.hits
       state.ends, state.major = max(state.ends, now + limit.a), used + units
       if first < last then
-        local expiry, joined = struct.unpack(HIT, state.hits, last - HIT_SIZE + 1)
+        local expiry, joined = unpack_from(HIT, state.hits, last - HIT_SIZE + 1)
         if expiry == state.ends or last - first + 1 >= MAX_LOG * HIT_SIZE then
           last, units = last - HIT_SIZE, units + joined
         end
       end
-      state.hits = string.sub(state.hits, first, last) .. struct.pack(HIT, state.ends, units)
+      state.hits = sub(state.hits, first, last) .. pack(HIT, state.ends, units)
     end,
 
     refund = function(_, state, units, receipt)
       local hits, kept, at = state.hits, "", #state.hits + 1
       while at > 1 and units > 0 do
         at = at - HIT_SIZE
-        local expiry, charged = struct.unpack(HIT, hits, at)
+        local expiry, charged = unpack_from(HIT, hits, at)
         if not receipt or receipt.ends == expiry then
           local credit = min(units, charged)
           units, state.major = units - credit, max(state.major - credit, 0)
-          kept = credit < charged and struct.pack(HIT, expiry, charged - credit) or ""
+          kept = credit < charged and pack(HIT, expiry, charged - credit) or ""
           if receipt then
-            kept = kept .. string.sub(hits, at + HIT_SIZE)
+            kept = kept .. sub(hits, at + HIT_SIZE)
             break
           end
         elseif at == 1 then
           return
         end
       end
-      state.hits = string.sub(hits, 1, at - 1) .. kept
+      state.hits = sub(hits, 1, at - 1) .. kept
       if state.hits == "" then
         clear(state)
       else
-        state.ends = struct.unpack(HIT, state.hits, #state.hits - HIT_SIZE + 1)
+        state.ends = unpack_from(HIT, state.hits, #state.hits - HIT_SIZE + 1)
       end
     end,
   }

@@ -1,7 +1,7 @@
 -- What each operation does to a record: the twin of the Rust `Call::apply`, less the reply.
 -- Each returns whether it may have changed anything.
 
----@alias Plan Limit[]
+---@alias Plan { [integer]: Limit, is_plain: boolean? }
 
 ---@type fun(limit: Limit, state: State?, now: number): number
 local function used_at(limit, state, now)

@@ -5,25 +5,45 @@
 local FORMAT, ENTRY, ENTRY_SIZE = "w1", ">c8I8I8I8I4", 36
 local HOLD = "\0\0\0\0\0\0\0\0"
 
+--- Every key of a batch uses the same tables, since making them costs more than the arithmetic.
+---@type Record, Record
+local current, spare = {}, {}
+
+---@type fun(record: Record, id: string): State
+local function state_of(record, id)
+  local state = record[id]
+  if not state then
+    state = spare[id] or {}
+    state.ends, state.major, state.minor, state.hits = 0, 0, 0, ""
+    record[id], spare[id] = state, state
+  end
+  return state
+end
+
 --- Returns nothing for a value that is damaged, foreign, or from a newer version.
 ---@param value string|false
 ---@return Record?
 local function decode(value)
-  local record, at = {}, #FORMAT + 1
+  for id in next, current do
+    current[id] = nil
+  end
   if not value then
-    return record
-  elseif string.sub(value, 1, #FORMAT) ~= FORMAT then
+    return current
+  elseif sub(value, 1, 2) ~= FORMAT then
     return nil
   end
-  while at + ENTRY_SIZE - 1 <= #value do
-    local id, ends, major, minor, count, first = struct.unpack(ENTRY, value, at)
+  local at, size = 3, #value
+  while at + ENTRY_SIZE - 1 <= size do
+    local id, ends, major, minor, count, first = unpack_from(ENTRY, value, at)
     if ends >= 2 ^ 53 or major >= 2 ^ 53 or minor >= 2 ^ 53 then
       return nil
     end
     at = first + count * 16
-    record[id] = { ends = ends, major = major, minor = minor, hits = count > 0 and string.sub(value, first, at - 1) or "" }
+    local state = spare[id] or state_of(current, id)
+    state.ends, state.major, state.minor = ends, major, minor
+    state.hits, current[id] = count > 0 and sub(value, first, at - 1) or "", state
   end
-  return at == #value + 1 and record or nil
+  return at == size + 1 and current or nil
 end
 
 --- The value without the states that ended before `now`, and when the last one ends.
@@ -31,20 +51,11 @@ end
 local function encode(record, now)
   local value, last = FORMAT, 0
   for id, state in next, record do
-    if state.ends > now then
-      value = value .. struct.pack(ENTRY, id, state.ends, state.major, state.minor, #state.hits / 16) .. state.hits
-      last = state.ends > last and state.ends or last
+    local ends, hits = state.ends, state.hits
+    if ends > now then
+      value = pack(">c0c8I8I8I8I4c0", value, id, ends, state.major, state.minor, #hits / 16, hits)
+      last = ends > last and ends or last
     end
   end
   return value, last
-end
-
----@type fun(record: Record, id: string): State
-local function state_of(record, id)
-  local state = record[id]
-  if not state then
-    state = { ends = 0, major = 0, minor = 0, hits = "" }
-    record[id] = state
-  end
-  return state
 end

@@ -41,7 +41,12 @@ fn enforce_remotely<'a>(
 ) -> BoxFuture<'a, Verdict> {
     let key = key.clone();
     Box::pin(async move {
-        let verdict = enforcer.spend_unreported(&key, cost).await;
+        let verdict = match &enforcer.shared.remote {
+            Some(remote) if cost > 0 => {
+                remote.spend(&enforcer.shared, &key, &enforcer.counters(), cost).await
+            }
+            _ => Verdict::free(enforcer.style()),
+        };
         enforcer.report(&key, cost, &verdict);
         verdict
     })

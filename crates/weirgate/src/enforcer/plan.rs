@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Choice, Enforcer};
 use crate::error::ConfigError;
 use crate::name::Name;
-use crate::quota::{Lockout, Period, Quota};
+use crate::quota::{Lockout, Period, Quota, Strategy};
 use crate::store::{Ability, Counter, Store};
 
 pub(super) const MAX_LIMITS: usize = 16;
@@ -127,7 +127,15 @@ impl Setting<'_> {
     ) -> Result<(), ConfigError> {
         match self.store {
             Some(store) if !store.supports(ability) => {
-                Err(ConfigError::unsupported(setting, store.name(), format!("{ability:?}")))
+                let hint = match ability {
+                    Ability::Strategy(_)
+                        if store.supports(Ability::Strategy(Strategy::AlignedWindow)) =>
+                    {
+                        "; use `.strategy(Strategy::AlignedWindow)`"
+                    }
+                    _ => "",
+                };
+                Err(ConfigError::unsupported(setting, store.name(), format!("{ability:?}{hint}")))
             }
             _ => Ok(()),
         }

@@ -99,7 +99,11 @@ impl<F: Framework> Identity<F> {
             Source::Address => Who::Key(address()),
             Source::Global => Who::Key(Key::global()),
             Source::VerifiedHeader(name) => match credential::<F>(request, name) {
-                Some(value) => Who::Key(Key::header(value)),
+                Some(value) if F::header_lines(request, name).nth(1).is_none() => {
+                    Who::Key(Key::header(value))
+                }
+                // What was verified may be another line.
+                Some(value) => Who::Claimed { key: Key::header(value), address: address() },
                 None => Who::Key(address()),
             },
             Source::Header(name, _) => match credential::<F>(request, name) {
@@ -128,6 +132,12 @@ impl<F: Framework> Identity<F> {
         Key::address(address, self.ipv6_prefix)
     }
 
+    /// Whether the peer looks like a proxy that nobody has vouched for, whose exemption all would share.
+    pub(super) fn is_unknown_proxy(&self, request: &F::Request<'_>) -> bool {
+        let is_sent = |header| F::header_lines(request, header).next().is_some();
+        self.proxies.is_none() && (is_sent(X_FORWARDED_FOR) || is_sent("forwarded"))
+    }
+
     #[inline(never)]
     fn watch_for(&self, request: &F::Request<'_>, mistake: Mistake, header: &str) {
         if self.mistakes.should_look_for(mistake)
@@ -138,10 +148,9 @@ impl<F: Framework> Identity<F> {
     }
 }
 
-/// The header's one value. With several, we might read another than the app does, so there is none.
+/// The header's first value, which is the one that frameworks hand to apps.
 fn credential<'a, F: Framework>(request: &'a F::Request<'_>, name: &'a str) -> Option<&'a [u8]> {
-    let mut lines = F::header_lines(request, name);
-    let mut value = lines.next().filter(|_| lines.next().is_none())?.trim_ascii();
+    let mut value = F::header_lines(request, name).next()?.trim_ascii();
     // Each spelling of `Bearer ` would otherwise be a fresh budget.
     if name == "authorization"
         && let Some(space) = value.iter().position(u8::is_ascii_whitespace)

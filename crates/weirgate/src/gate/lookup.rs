@@ -2,8 +2,10 @@
 
 use std::error::Error;
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
@@ -18,6 +20,7 @@ use crate::store::{StoreError, StoreErrorKind};
 use crate::task::BoxFuture;
 
 const MAX_CREDENTIAL: usize = 8 << 10;
+const DEADLINE: Duration = Duration::from_secs(5);
 
 type Find =
     Box<dyn Fn(String) -> BoxFuture<'static, Result<Option<Account>, StoreError>> + Send + Sync>;
@@ -57,7 +60,7 @@ impl From<String> for Account {
 /// Finds the plan of the credential in a header, such as an API key in a database.
 ///
 /// A request whose credential is missing, unknown or over 8 KiB counts against its address, under the
-/// default plan. So does one whose lookup fails, unless the credential was known before or the fail policy
+/// default plan. So does one whose lookup fails or takes 5 s, unless the credential was known before or the fail policy
 /// is `Closed`. Concurrent requests with one credential share one lookup.
 #[must_use]
 pub struct PlanLookup {
@@ -125,6 +128,15 @@ struct Known {
     found_at: AtomicU64,
 }
 
+/// Makes an answer old again if its renewal is cancelled, or a caller who hung up would keep it for ever.
+struct Rewind<'a>(&'a AtomicU64, u64);
+
+impl Drop for Rewind<'_> {
+    fn drop(&mut self) {
+        self.0.store(self.1, Relaxed);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Found {
     pub(super) account: Option<Account>,
@@ -183,10 +195,11 @@ impl Directory {
     async fn refresh(&self, credential: &str, digest: [u8; 32], known: &Known) -> Option<Account> {
         let (now, found_at) = (self.time.now(), known.found_at.load(Relaxed));
         let is_old = now.abs_diff(found_at) >= self.lifetime;
-        if is_old
-            && known.found_at.compare_exchange(found_at, now, Relaxed, Relaxed).is_ok()
-            && let Ok(account) = self.ask(credential).await
-        {
+        if is_old && known.found_at.compare_exchange(found_at, now, Relaxed, Relaxed).is_ok() {
+            let unfinished = Rewind(&known.found_at, found_at);
+            let answer = self.ask(credential).await;
+            std::mem::forget(unfinished);
+            let Ok(account) = answer else { return Some(known.account.clone()) };
             match &account {
                 Some(account) => self.known.insert(digest, self.remember(account)),
                 None => drop(self.known.remove(&digest)),
@@ -197,7 +210,14 @@ impl Directory {
     }
 
     async fn ask(&self, credential: &str) -> Result<Option<Account>, StoreError> {
-        let found = (self.find)(credential.into()).await;
+        let (mut found, mut timer) = ((self.find)(credential.into()), self.time.sleep(DEADLINE));
+        let found = poll_fn(|context| match found.as_mut().poll(context) {
+            Poll::Pending => timer.as_mut().poll(context).map(|()| {
+                Err(StoreError::new("plan lookup", StoreErrorKind::Timeout, "no answer in 5 s"))
+            }),
+            answered => answered,
+        })
+        .await;
         // The error's text stays out of the log, since it may quote the credential.
         if found.is_err() && self.log.lets_through(self.time.now()) {
             tracing::warn!(name: "rate_limit.unavailable", target: "weirgate", { backend = "plan lookup" }, "rate_limit.unavailable");

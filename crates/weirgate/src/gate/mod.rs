@@ -226,7 +226,8 @@ impl<F: Framework> Config<F> {
     #[inline(always)]
     fn is_exempt(&self, request: &F::Request<'_>, client: Option<IpAddr>) -> bool {
         (!self.exempt_networks.is_empty()
-            && client.is_some_and(|client| self.exempt_networks.contains(client)))
+            && client.is_some_and(|client| self.exempt_networks.contains(client))
+            && !self.identity.is_unknown_proxy(request))
             || (!self.exempt_paths.is_empty()
                 && self
                     .exempt_paths

@@ -56,7 +56,7 @@ pub trait Options: Sized {
     /// Keys requests by a header, under [`Key::header`], *and* by address, since callers can invent values.
     ///
     /// The address has the same quota, unless [`address_limit`](Self::address_limit) gives it another. A
-    /// header that is empty or repeated counts as missing, and `Authorization` is read less its scheme.
+    /// header that is empty counts as missing, and `Authorization` is read less its scheme.
     fn key_header(mut self, name: &str) -> Result<Self, ConfigError> {
         set_source(&mut self, Source::Header(header_name("key_header", name)?, None));
         Ok(self)
@@ -159,8 +159,8 @@ pub trait Options: Sized {
         Ok(self)
     }
 
-    /// Lets clients at these addresses or CIDR blocks through uncounted. Behind a proxy that is not
-    /// [trusted](Self::trust), every client has the proxy's address.
+    /// Lets clients at these addresses or CIDR blocks through uncounted. Until a proxy is
+    /// [trusted](Self::trust), a request with a forwarding header is not exempt, as its peer may be one.
     fn exempt_networks(
         mut self,
         networks: impl IntoIterator<Item = impl AsRef<str>>,

@@ -7,6 +7,7 @@ use std::time::Duration;
 /// Calls during a lockout do not lengthen it. Repeats are forgotten once the caller has stayed within
 /// the limits for as long as the ceiling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Lockout {
     first: Duration,
     ceiling: Duration,

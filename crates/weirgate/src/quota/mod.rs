@@ -11,6 +11,7 @@ pub use lockout::Lockout;
 /// How spending is counted against a [`Quota`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Strategy {
     /// The budget comes back smoothly. A fresh caller gets the burst *plus* the rate, so up to twice
     /// the limit in the first period unless [`Quota::burst`] is lowered.
@@ -31,6 +32,7 @@ pub enum Strategy {
 
 /// The time over which a [`Quota`] applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Period {
     /// A fixed length, from 1 µs to 10 years.
     Span(Duration),

@@ -32,7 +32,7 @@ fn parse(text: &str) -> Result<Quota, String> {
     let period = period.trim();
     let unit = period.trim_start_matches(|c: char| c.is_ascii_digit());
     let count = match &period[..period.len() - unit.len()] {
-        "" => "1",
+        "" if unit.starts_with(char::is_alphabetic) => "1",
         digits => digits,
     };
     if matches!(unit.trim(), "mo" | "month" | "months") {

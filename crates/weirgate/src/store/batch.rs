@@ -13,6 +13,9 @@ use crate::task::lock;
 /// The most calls that wait. More are refused as busy.
 const QUEUE: usize = 16_384;
 
+/// The fewest calls that are worth a batch of their own.
+const SPLIT: usize = 8;
+
 /// How long past the deadline a batch may go on, so that a connection can still be made.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -52,6 +55,7 @@ struct Shared<B> {
 struct Queue {
     waiting: VecDeque<Waiting>,
     lanes: usize,
+    in_flight: usize,
 }
 
 struct Waiting {
@@ -77,29 +81,39 @@ impl<B: Batch> Batcher<B> {
     }
 
     /// Sends `call` with the next batch. If the future is dropped before then, it is never sent.
-    pub async fn execute(&self, call: Call) -> Result<Reply, StoreError> {
-        let unavailable = |cause| StoreError::new(B::NAME, StoreErrorKind::Unavailable, cause);
+    pub fn execute(
+        &self,
+        call: Call,
+    ) -> impl Future<Output = Result<Reply, StoreError>> + Send + use<B> {
+        let queued = self.enqueue(call);
+        async { queued?.await.unwrap_or_else(|_| Err(unavailable::<B>("its runtime has stopped"))) }
+    }
+
+    fn enqueue(
+        &self,
+        call: Call,
+    ) -> Result<oneshot::Receiver<Result<Reply, StoreError>>, StoreError> {
         let (reply, receiver) = oneshot::channel();
         let waiting = Waiting { call, since: Instant::now(), reply };
         let runtime = {
             let mut queue = lock(&self.0.queue);
+            while queue.waiting.pop_front_if(|oldest| oldest.reply.is_closed()).is_some() {}
             if queue.waiting.len() >= QUEUE {
                 return Err(busy::<B>());
             }
-            // A lane that has yet to take the calls ahead will take this one too.
-            let needs_lane = queue.lanes == 0
-                || (queue.lanes < self.0.backend.lanes()
-                    && queue.waiting.len().is_multiple_of(B::SIZE));
+            // A lane that has yet to take the few calls ahead will take this one too.
+            let needs_lane = queue.lanes < self.0.backend.lanes()
+                && (queue.lanes == 0 || queue.waiting.len().is_multiple_of(SPLIT));
             let runtime = needs_lane.then(tokio::runtime::Handle::try_current).transpose();
-            let runtime = runtime.map_err(|_| unavailable("it needs a tokio runtime"))?;
+            let runtime = runtime.map_err(|_| unavailable::<B>("it needs a tokio runtime"))?;
             queue.waiting.push_back(waiting);
             queue.lanes += usize::from(needs_lane);
             runtime
         };
         if let Some(runtime) = runtime {
-            runtime.spawn(Lane(Some(self.0.clone())).run());
+            runtime.spawn(Lane { shared: Some(self.0.clone()), load: 0 }.run());
         }
-        receiver.await.unwrap_or_else(|_| Err(unavailable("its runtime has stopped")))
+        Ok(receiver)
     }
 
     /// Waits until every call so far has been answered.
@@ -111,26 +125,35 @@ impl<B: Batch> Batcher<B> {
     }
 }
 
+fn unavailable<B: Batch>(cause: &'static str) -> StoreError {
+    StoreError::new(B::NAME, StoreErrorKind::Unavailable, cause)
+}
+
 fn busy<B: Batch>() -> StoreError {
     StoreError::new(B::NAME, StoreErrorKind::Busy, "too many calls are waiting")
 }
 
 /// A task that sends batches until none is left. If its runtime stops, it gives up its place.
-struct Lane<B>(Option<Arc<Shared<B>>>);
+struct Lane<B> {
+    shared: Option<Arc<Shared<B>>>,
+    /// How many calls it has in flight.
+    load: usize,
+}
 
 impl<B: Batch> Lane<B> {
     async fn run(mut self) {
-        let Some(shared) = self.0.clone() else { return };
-        let mut is_healthy = false;
+        let Some(shared) = self.shared.clone() else { return };
+        // How long the last batch took, if it went well.
+        let mut pace = None;
         while let Some(mut batch) = self.next_batch(&shared) {
             // A call that would miss its deadline behind a healthy store must not pass for an outage.
             let now = Instant::now();
             let is_late = |waiting: &mut Waiting| {
-                is_healthy && now - waiting.since > waiting.call.deadline * 3 / 4
+                pace.is_some_and(|pace| now - waiting.since + pace * 2 > waiting.call.deadline)
             };
             batch.extract_if(.., is_late).for_each(|late| drop(late.reply.send(Err(busy::<B>()))));
             batch.retain(|waiting| !waiting.reply.is_closed());
-            batch.sort_by(|a, b| a.call.key.digest.cmp(&b.call.key.digest));
+            batch.sort_by_key(|waiting| waiting.call.key.digest);
 
             let Some(deadline) = batch.iter().map(|waiting| waiting.call.deadline).max() else {
                 continue;
@@ -142,7 +165,7 @@ impl<B: Batch> Lane<B> {
             let replies = timeout(deadline.saturating_add(GRACE), shared.backend.send(&calls))
                 .await
                 .unwrap_or_else(silent);
-            is_healthy = replies.is_ok() && now.elapsed() < deadline / 2;
+            pace = Some(now.elapsed()).filter(|pace| replies.is_ok() && *pace < deadline / 2);
             match replies {
                 Ok(replies) => callers
                     .into_iter()
@@ -157,12 +180,17 @@ impl<B: Batch> Lane<B> {
 
     fn next_batch(&mut self, shared: &Shared<B>) -> Option<Vec<Waiting>> {
         let mut queue = lock(&shared.queue);
+        queue.in_flight -= std::mem::take(&mut self.load);
         if queue.waiting.is_empty() {
-            self.0 = None;
+            self.shared = None;
             shared.leave(&mut queue);
             return None;
         }
-        let size = queue.waiting.len().min(B::SIZE);
+        // Even shares keep the client and the server working at the same time.
+        let share = (queue.waiting.len() + queue.in_flight).div_ceil(shared.backend.lanes());
+        let size = queue.waiting.len().min(share.max(SPLIT)).min(B::SIZE);
+        queue.in_flight += size;
+        self.load = size;
         Some(queue.waiting.drain(..size).collect())
     }
 }
@@ -179,8 +207,10 @@ impl<B> Shared<B> {
 
 impl<B> Drop for Lane<B> {
     fn drop(&mut self) {
-        if let Some(shared) = self.0.take() {
-            shared.leave(&mut lock(&shared.queue));
+        if let Some(shared) = self.shared.take() {
+            let mut queue = lock(&shared.queue);
+            queue.in_flight -= self.load;
+            shared.leave(&mut queue);
         }
     }
 }

@@ -50,6 +50,12 @@ impl Call {
         self.now
     }
 
+    /// A call that asks whether a cost of 1 would fit the same counters.
+    #[must_use]
+    pub fn to_peek(&self) -> Self {
+        Self { operation: Operation::Peek { cost: 1 }, ..self.clone() }
+    }
+
     /// How long the caller waits for the reply, once the store is connected.
     pub fn deadline(&self) -> Duration {
         self.deadline
@@ -89,6 +95,7 @@ impl fmt::Debug for StoreKey {
 
 /// What a [`Call`] does. All but `Spend` then answer as a `Peek` does.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Operation {
     /// Spends on every counter if the cost fits them all, and otherwise on none.
     Spend {

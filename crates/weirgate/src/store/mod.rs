@@ -4,15 +4,24 @@
 //! A store has one operation: it takes a [`Call`] about one caller key, and applies it atomically to
 //! that key's counters. [`Call::apply`] holds all the arithmetic, so a store only loads and saves
 //! [`State`]. Times are microseconds since the Unix epoch.
+//!
+//! The short ways to write one are [`CountAndExpire`] and, with the `tokio` feature, `CompareAndSet`.
 
 pub(crate) mod apply;
 #[cfg(feature = "tokio")]
 mod batch;
 mod call;
 pub(crate) mod counter;
+mod counting;
 mod error;
 mod memory;
+#[cfg(feature = "tokio")]
+mod optimistic;
 mod record;
+#[cfg(feature = "tokio")]
+mod swapping;
+#[cfg(feature = "serde")]
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,10 +32,15 @@ pub use crate::task::BoxFuture;
 pub use batch::{Batch, Batcher, by_key};
 pub use call::{Call, Decision, Operation, Reply, StoreKey};
 pub use counter::Counter;
+pub use counting::{CountAndExpire, CountingStore};
 pub use error::{StoreError, StoreErrorKind};
 pub use memory::MemoryStore;
 pub(crate) use memory::{Caller, Miss, Quick, pause};
+#[cfg(feature = "tokio")]
+pub use optimistic::{Change, Ledger, Loaded, Optimistic, Stored};
 pub use record::Record;
+#[cfg(feature = "tokio")]
+pub use swapping::{CompareAndSet, SwappingStore};
 
 use crate::quota::Strategy;
 
@@ -49,8 +63,9 @@ pub trait Store: Send + Sync + 'static {
         Duration::from_secs(1)
     }
 
-    /// How much longer a call that starts now may take, because the store must connect first.
-    fn warm_up(&self) -> Duration {
+    /// How much longer this call may take, because the store must connect first.
+    fn warm_up(&self, call: &Call) -> Duration {
+        let _ = call;
         Duration::ZERO
     }
 
@@ -84,8 +99,8 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         (**self).deadline()
     }
 
-    fn warm_up(&self) -> Duration {
-        (**self).warm_up()
+    fn warm_up(&self, call: &Call) -> Duration {
+        (**self).warm_up(call)
     }
 
     fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
@@ -109,4 +124,6 @@ pub enum Ability {
     Adjustments,
     /// Blocks, lockouts and waiting in line.
     Holds,
+    /// Counting exactly, with denials that spend nothing. No setting needs it, but some tests do.
+    Exactness,
 }

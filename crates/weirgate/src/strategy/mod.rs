@@ -89,6 +89,7 @@ impl State {
 
 /// Marks a charge, so that its refund credits nothing that was spent later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Receipt {
     /// The counter's expiry just after the charge.
     pub until: u64,

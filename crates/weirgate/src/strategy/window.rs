@@ -24,7 +24,7 @@ impl Meter for Window {
             state.until = match self.0 {
                 Shape::Fixed { period } => now + period,
                 Shape::Aligned { period, lead } => aligned_end(period, lead, now),
-                Shape::Months { count } => months_end(count, now),
+                Shape::Months { count } => months(count, now)[1],
                 Shape::Bucket { .. } | Shape::Sliding { .. } | Shape::Log { .. } => now,
             };
         }
@@ -47,9 +47,24 @@ pub(super) fn aligned_end(period: u64, lead: u64, now: u64) -> u64 {
 }
 
 #[cold]
-fn months_end(count: u32, now: u64) -> u64 {
+fn months(count: u32, now: u64) -> [u64; 2] {
     let (year, month, _) = datealgo::rd_to_date((now / DAY) as i32);
     let this = (year - 1970) as u32 * 12 + u32::from(month - 1);
-    let next = this - this % count + count;
-    datealgo::date_to_rd((1970 + (next / 12) as i32, (next % 12) as u8 + 1, 1)) as u64 * DAY
+    let first = this - this % count;
+    [first, first + count].map(|month| {
+        datealgo::date_to_rd((1970 + (month / 12) as i32, (month % 12) as u8 + 1, 1)) as u64 * DAY
+    })
+}
+
+impl Shape {
+    /// The start and the end of the window that holds `now`, if windows are on the clock.
+    pub(crate) fn window_at(self, now: u64) -> Option<[u64; 2]> {
+        match self {
+            Self::Aligned { period, lead } => {
+                Some([period, 0].map(|back| aligned_end(period, lead, now).saturating_sub(back)))
+            }
+            Self::Months { count } => Some(months(count, now)),
+            _ => None,
+        }
+    }
 }

@@ -101,3 +101,20 @@ fn the_ipv6_prefix_can_be_chosen() {
     assert_eq!(passing(&gate(1), subnets()), 1);
     assert_eq!(passing(&gate(1).ipv6_prefix(64).unwrap(), subnets()), 9);
 }
+
+#[test]
+fn repeating_the_key_header_escapes_neither_the_key_nor_the_address() {
+    let twice = |host: u8, first: u8| {
+        request("GET /")
+            .from(&format!("192.0.2.{host}"))
+            .with("x-api-key", [first])
+            .with("x-api-key", "k")
+    };
+    for gate in [
+        gate(2).key_header("x-api-key").unwrap(),
+        gate(2).key_verified_header("x-api-key").unwrap(),
+    ] {
+        assert_eq!(passing(&gate, (1..9).map(|host| twice(host, b'k'))), 2);
+        assert_eq!(passing(&gate, (b'a'..b'j').map(|invented| twice(99, invented))), 2);
+    }
+}

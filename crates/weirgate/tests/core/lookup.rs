@@ -84,3 +84,30 @@ async fn a_failed_lookup_gets_the_default_plan_unless_the_policy_is_closed() {
         assert_eq!(rig.call("sk-1").await, expected);
     }
 }
+
+#[tokio::test]
+async fn hanging_up_on_a_renewal_does_not_keep_a_revoked_credential() {
+    let rig = Rig::new(Fail::Local);
+    assert_eq!(rig.call("sk-1").await, Ok(99));
+    *rig.answer.lock().unwrap() = Ok(None);
+    rig.clock.advance(seconds(60));
+    assert!(futures_util::poll!(Box::pin(rig.call("sk-1"))).is_pending());
+    assert_eq!(rig.call("sk-1").await, Ok(2));
+}
+
+#[tokio::test]
+async fn a_lookup_that_hangs_meets_the_fail_policy() {
+    let clock = ManualClock::new();
+    let builder = api(Quota::per_day(3))
+        .plan("pro", Quota::per_day(9))
+        .fail(Fail::Closed)
+        .clock(clock.clone());
+    let lookup =
+        PlanLookup::new("x-api-key", |_| std::future::pending::<Result<Option<String>, String>>());
+    let gate = Gate::<Plain>::new(builder.build().unwrap()).plan_lookup(lookup).unwrap();
+    let request = request("GET /").with("x-api-key", "sk-1");
+    let mut call = Box::pin(gate.admit(&request));
+    assert!(futures_util::poll!(&mut call).is_pending());
+    clock.advance(seconds(5));
+    assert_eq!(call.await.unwrap_err().status_code(), 503);
+}

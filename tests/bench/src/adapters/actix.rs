@@ -12,9 +12,13 @@ use weirgate_actix::RateLimit;
 use super::{HEADERS, USUAL, period, quota, requests};
 use crate::timing::{Contender, race, versus};
 
-fn hello() -> impl Service<ServiceRequest, Response = ServiceResponse, Error = Error, Future: Unpin> + 'static {
+fn hello()
+-> impl Service<ServiceRequest, Response = ServiceResponse, Error = Error, Future: Unpin> + 'static
+{
     fn_service(|request: ServiceRequest| {
-        std::future::ready(Ok(request.into_response(HttpResponse::Ok().content_type("text/plain").finish())))
+        std::future::ready(Ok(
+            request.into_response(HttpResponse::Ok().content_type("text/plain").finish())
+        ))
     })
 }
 
@@ -37,7 +41,11 @@ fn through<'a, B>(
 
 pub fn run() {
     let peer = |burst| {
-        let config = GovernorConfigBuilder::default().period(period(burst)).burst_size(burst).use_headers().finish();
+        let config = GovernorConfigBuilder::default()
+            .period(period(burst))
+            .burst_size(burst)
+            .use_headers()
+            .finish();
         Governor::new(&config.unwrap()).new_transform(hello()).now_or_never().unwrap().unwrap()
     };
     let ours = |burst| RateLimit::new(quota(burst)).new_transform(hello()).into_inner().unwrap();

@@ -19,8 +19,12 @@ const BATCH: usize = 50_000;
 const USUAL: u32 = 5_000;
 const PLENTY: u32 = 1_000_000;
 
-const HEADERS: [(&str, &str); 4] =
-    [("host", "example.com"), ("user-agent", "Mozilla/5.0"), ("accept", "*/*"), ("accept-encoding", "gzip")];
+const HEADERS: [(&str, &str); 4] = [
+    ("host", "example.com"),
+    ("user-agent", "Mozilla/5.0"),
+    ("accept", "*/*"),
+    ("accept-encoding", "gzip"),
+];
 
 fn quota(burst: u32) -> Quota {
     Quota::new(1, period(burst)).burst(burst.into())
@@ -34,7 +38,8 @@ fn period(burst: u32) -> Duration {
 /// Sends a batch of requests, and checks the status of each. No future here ever waits.
 fn requests<'a>(status: u16, mut send: impl AsyncFnMut(SocketAddr) -> u16 + 'a) -> Contender<'a> {
     let mut send = move |index: usize| {
-        let peer = SocketAddr::from(([198, 18, (index % 1_000 / 250) as u8, (index % 250) as u8], 4711));
+        let peer =
+            SocketAddr::from(([198, 18, (index % 1_000 / 250) as u8, (index % 250) as u8], 4711));
         send(peer).now_or_never().unwrap()
     };
     (0..1_000).for_each(|index| _ = send(index));

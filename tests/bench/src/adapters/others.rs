@@ -18,7 +18,11 @@ use super::{HEADERS, USUAL, quota, requests};
 use crate::timing::{Contender, race};
 
 fn tonic<'a>(
-    mut service: impl Service<Request<tonic::body::Body>, Response = Response<tonic::body::Body>, Error = Infallible> + 'a,
+    mut service: impl Service<
+        Request<tonic::body::Body>,
+        Response = Response<tonic::body::Body>,
+        Error = Infallible,
+    > + 'a,
 ) -> Contender<'a> {
     requests(200, async move |peer| {
         let peer = TcpConnectInfo { local_addr: None, remote_addr: Some(peer) };
@@ -31,26 +35,36 @@ fn poem<'a>(endpoint: impl Endpoint + 'a) -> Contender<'a> {
         let (head, ()) = request(()).into_parts();
         let (local, peer) = (Default::default(), poem::web::RemoteAddr(peer.into()));
         let head = poem::RequestParts::from((head, local, peer, poem::http::uri::Scheme::HTTP));
-        black_box(endpoint.get_response(poem::Request::from_parts(head, poem::Body::empty())).await).status().as_u16()
+        black_box(endpoint.get_response(poem::Request::from_parts(head, poem::Body::empty())).await)
+            .status()
+            .as_u16()
     })
 }
 
-fn warp<'a, R: warp::Reply + 'static>(filter: impl Filter<Extract = (R,), Error = Infallible> + 'static) -> Contender<'a> {
+fn warp<'a, R: warp::Reply + 'static>(
+    filter: impl Filter<Extract = (R,), Error = Infallible> + 'static,
+) -> Contender<'a> {
     requests(200, async move |peer| {
         let request = warp::test::request().remote_addr(peer);
-        let request = HEADERS.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let request =
+            HEADERS.into_iter().fold(request, |request, (name, value)| request.header(name, value));
         black_box(request.filter(&filter).await.unwrap().into_response()).status().as_u16()
     })
 }
 
 fn event(peer: std::net::SocketAddr) -> lambda_http::Request {
-    let mut context = lambda_http::aws_lambda_events::apigw::ApiGatewayV2httpRequestContext::default();
+    let mut context =
+        lambda_http::aws_lambda_events::apigw::ApiGatewayV2httpRequestContext::default();
     context.http.source_ip = Some(peer.ip().to_string());
     request(RequestContext::ApiGatewayV2(context))
 }
 
-fn lambda<'a>(mut service: impl Service<lambda_http::Request, Response: IntoResponse, Error = Infallible> + 'a) -> Contender<'a> {
-    requests(200, async move |peer| black_box(service.call(event(peer)).await.unwrap().into_response().await).status().as_u16())
+fn lambda<'a>(
+    mut service: impl Service<lambda_http::Request, Response: IntoResponse, Error = Infallible> + 'a,
+) -> Contender<'a> {
+    requests(200, async move |peer| {
+        black_box(service.call(event(peer)).await.unwrap().into_response().await).status().as_u16()
+    })
 }
 
 pub fn run() {
@@ -80,7 +94,8 @@ pub fn run() {
 /// Must be the first thing that the process does.
 pub fn cold_start() {
     let start = Instant::now();
-    let mut function = weirgate_lambda::RateLimit::new(quota(USUAL)).wrap(service_fn(async |_| Ok::<_, Infallible>("hello")));
+    let mut function = weirgate_lambda::RateLimit::new(quota(USUAL))
+        .wrap(service_fn(async |_| Ok::<_, Infallible>("hello")));
     function.call(event(([192, 0, 2, 1], 0).into())).now_or_never().unwrap().unwrap();
     println!("\nBuilding a Lambda limiter and making its first decision: {:.0?}", start.elapsed());
 }

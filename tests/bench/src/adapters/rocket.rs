@@ -6,7 +6,9 @@ use rocket::config::{Config, LogLevel};
 use rocket::http::Header;
 use rocket::local::asynchronous::Client;
 use rocket::{Build, Rocket, catchers, get, routes};
-use rocket_governor::{LimitHeaderGen, Method, ReqState, RocketGovernable, RocketGovernor, rocket_governor_catcher};
+use rocket_governor::{
+    LimitHeaderGen, Method, ReqState, RocketGovernable, RocketGovernor, rocket_governor_catcher,
+};
 use tokio::runtime::Runtime;
 use weirgate_rocket::{Limit, RateLimit};
 
@@ -38,14 +40,20 @@ fn peer_denies(_limit: RocketGovernor<'_, Burst<1>>) {}
 fn guarded(_limit: Limit<'_, ()>) {}
 
 pub fn run(runtime: &Runtime) {
-    let app = |routes| rocket::custom(Config { log_level: LogLevel::Off, ..Config::default() }).mount("/", routes);
-    let peer = |routes| app(routes).attach(LimitHeaderGen).register("/", catchers![rocket_governor_catcher]);
+    let app = |routes| {
+        rocket::custom(Config { log_level: LogLevel::Off, ..Config::default() }).mount("/", routes)
+    };
+    let peer = |routes| {
+        app(routes).attach(LimitHeaderGen).register("/", catchers![rocket_governor_catcher])
+    };
     let ours = |burst| app(routes![guarded]).attach(RateLimit::new(quota(burst)).guard::<()>());
     let through = |status, app: Rocket<Build>| {
         let client = runtime.block_on(Client::untracked(app)).unwrap();
         requests(status, async move |peer| {
             let request = client.get("/").remote(peer);
-            let request = HEADERS.into_iter().fold(request, |request, (name, value)| request.header(Header::new(name, value)));
+            let request = HEADERS
+                .into_iter()
+                .fold(request, |request, (name, value)| request.header(Header::new(name, value)));
             black_box(request.dispatch().await).status().code
         })
     };

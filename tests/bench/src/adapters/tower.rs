@@ -19,15 +19,22 @@ use crate::timing::{Contender, race, versus};
 pub fn request<B: Default>(extension: impl Clone + Send + Sync + 'static) -> Request<B> {
     let mut request = Request::new(B::default());
     request.extensions_mut().insert(extension);
-    request.headers_mut().extend(HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))));
+    request.headers_mut().extend(
+        HEADERS
+            .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))),
+    );
     request
 }
 
 /// Answers as a text handler does.
-pub fn hello<B: Default + Send>() -> impl Service<Request<B>, Response = Response<B>, Error = Infallible, Future: Send> + Clone {
+pub fn hello<B: Default + Send>()
+-> impl Service<Request<B>, Response = Response<B>, Error = Infallible, Future: Send> + Clone {
     tower::service_fn(|request| {
         black_box(request);
-        std::future::ready(Ok(Response::builder().header("content-type", HeaderValue::from_static("text/plain")).body(B::default()).unwrap()))
+        std::future::ready(Ok(Response::builder()
+            .header("content-type", HeaderValue::from_static("text/plain"))
+            .body(B::default())
+            .unwrap()))
     })
 }
 
@@ -41,9 +48,12 @@ pub fn through<'a>(
 }
 
 pub fn run() {
-    let config = |burst| GovernorConfigBuilder::default().const_period(period(burst)).const_burst_size(burst);
+    let config = |burst| {
+        GovernorConfigBuilder::default().const_period(period(burst)).const_burst_size(burst)
+    };
     let limit = |burst| RateLimit::new(quota(burst));
-    let with_fields = |burst| GovernorLayer::new(config(burst).use_headers().finish().unwrap()).layer(hello());
+    let with_fields =
+        |burst| GovernorLayer::new(config(burst).use_headers().finish().unwrap()).layer(hello());
     let bare = limit(PLENTY).headers(Headers::NONE).unwrap().hide_from_handlers().unwrap();
 
     let [empty, times @ ..] = race([
@@ -57,7 +67,12 @@ pub fn run() {
         through(429, with_fields(1)),
         through(429, limit(1).layer(hello())),
     ]);
-    let cases = ["allowed, limit 1,000,000", "allowed", "allowed, no fields, hidden from handlers", "denied"];
+    let cases = [
+        "allowed, limit 1,000,000",
+        "allowed",
+        "allowed, no fields, hidden from handlers",
+        "denied",
+    ];
     for (case, pair) in cases.into_iter().zip(times.chunks(2)) {
         versus(&format!("axum, tower_governor: {case}"), pair[0] - empty, pair[1] - empty);
     }

@@ -1,5 +1,6 @@
 //! Remote stores, with the client on one thread and the server on the same machine.
 
+pub mod postgres;
 pub mod redis;
 
 use std::time::{Duration, Instant};
@@ -15,7 +16,10 @@ const ROUND: Duration = Duration::from_millis(400);
 const BURST: u64 = 1_000_000_000;
 
 fn builder(store: impl Store) -> EnforcerBuilder {
-    Enforcer::builder("bench").quota(Quota::per_second(1).burst(BURST)).fail(Fail::Local).store(store)
+    Enforcer::builder("bench")
+        .quota(Quota::per_second(1).burst(BURST))
+        .fail(Fail::Local)
+        .store(store)
 }
 
 trait Decider: Clone + Send + 'static {
@@ -57,11 +61,20 @@ async fn round(decider: &impl Decider, callers: usize, keys: &'static [String]) 
     let mut waits = tasks.join_all().await.concat();
     let (decisions, elapsed) = (waits.len() * 16, start.elapsed());
     waits.sort();
-    Round { decisions, per_second: decisions as f64 / elapsed.as_secs_f64(), p99: waits[waits.len() * 99 / 100] }
+    Round {
+        decisions,
+        per_second: decisions as f64 / elapsed.as_secs_f64(),
+        p99: waits[waits.len() * 99 / 100],
+    }
 }
 
 /// The median round of each, taken in turn.
-async fn race(baseline: &impl Decider, ours: &impl Decider, callers: usize, keys: usize) -> [Round; 2] {
+async fn race(
+    baseline: &impl Decider,
+    ours: &impl Decider,
+    callers: usize,
+    keys: usize,
+) -> [Round; 2] {
     let (keys, mut rounds) = (crate::memory::users(keys).leak(), [Vec::new(), Vec::new()]);
     for _ in 0..ROUNDS {
         rounds[0].push(round(baseline, callers, keys).await);

@@ -26,7 +26,8 @@ struct Plain(MultiplexedConnection, Arc<Script>);
 
 impl Decider for Plain {
     async fn decide(&mut self, key: &str) {
-        let reply: (u8, u64, u64) = self.1.key(key).arg(1_000_000).arg(BURST).invoke_async(&mut self.0).await.unwrap();
+        let reply: (u8, u64, u64) =
+            self.1.key(key).arg(1_000_000).arg(BURST).invoke_async(&mut self.0).await.unwrap();
         assert_eq!(reply.0, 1);
     }
 }
@@ -48,8 +49,15 @@ async fn cost(server: &Redis, decider: &impl Decider) -> [f64; 2] {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() {
     let server = Redis::with("redis-server", "save ''", &[]).await;
-    let info = server.url().into_connection_info().unwrap().set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let plain = Plain(Client::open(info).unwrap().get_multiplexed_async_connection().await.unwrap(), Script::new(GCRA).into());
+    let info = server
+        .url()
+        .into_connection_info()
+        .unwrap()
+        .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let plain = Plain(
+        Client::open(info).unwrap().get_multiplexed_async_connection().await.unwrap(),
+        Script::new(GCRA).into(),
+    );
     let ours = builder(server.store()).build().unwrap();
 
     heading(&["Redis, decisions a second", "a script for each", "weirgate", "ratio", "our p99"]);

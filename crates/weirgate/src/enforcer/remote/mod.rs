@@ -5,7 +5,7 @@ mod lease;
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use breaker::Breaker;
@@ -185,6 +185,10 @@ impl Remote {
             deadline,
         };
 
+        let (is_spend, is_peek) = (
+            matches!(operation, Operation::Spend { .. }),
+            matches!(operation, Operation::Peek { .. }),
+        );
         let result = self.send(call(operation)).await;
         let answered = self.time.now();
         match &result {
@@ -196,6 +200,7 @@ impl Remote {
                         shared.caller(key),
                         share.as_ref().unwrap_or(counters),
                         reply,
+                        if is_spend { reply.admitted } else { !is_peek },
                         self.replicas,
                         answered,
                     );
@@ -210,34 +215,24 @@ impl Remote {
         result
     }
 
-    async fn send(&self, call: Call) -> Result<Reply, StoreError> {
-        let expected = call.counters.len();
-        let deadline = self.deadline.saturating_add(self.store.warm_up());
-        let mut reply = self.store.execute(call);
-        let mut timer = None;
-        let reply = poll_fn(|context| {
-            if let Poll::Ready(reply) = reply.as_mut().poll(context) {
-                return Poll::Ready(reply);
+    /// Starts the call before the future is built, which keeps the future small.
+    fn send(&self, call: Call) -> impl Future<Output = Result<Reply, StoreError>> {
+        let (expected, deadline) =
+            (call.counters.len(), self.deadline.saturating_add(self.store.warm_up(&call)));
+        let (mut reply, mut timer) = (self.store.execute(call), None);
+        let error = |kind, cause: String| Err(StoreError::new(self.store.name(), kind, cause));
+        poll_fn(move |context| match reply.as_mut().poll(context) {
+            Poll::Ready(Ok(reply)) if !reply.is_sound(expected) => {
+                Poll::Ready(error(StoreErrorKind::BadState, "its reply makes no sense".into()))
             }
-            timer.get_or_insert_with(|| self.time.sleep(deadline)).as_mut().poll(context).map(
-                |()| {
-                    Err(StoreError::new(
-                        self.store.name(),
-                        StoreErrorKind::Timeout,
-                        format!("no answer in {deadline:?}"),
-                    ))
-                },
-            )
+            Poll::Pending => {
+                ready!(
+                    timer.get_or_insert_with(|| self.time.sleep(deadline)).as_mut().poll(context)
+                );
+                Poll::Ready(error(StoreErrorKind::Timeout, format!("no answer in {deadline:?}")))
+            }
+            answered => answered,
         })
-        .await?;
-        if !reply.is_sound(expected) {
-            return Err(StoreError::new(
-                self.store.name(),
-                StoreErrorKind::BadState,
-                "its reply makes no sense",
-            ));
-        }
-        Ok(reply)
     }
 
     fn store_key(&self, shared: &Shared, key: &Key<'_>) -> StoreKey {
@@ -257,7 +252,7 @@ impl Remote {
 
     /// Tries the store in the background while the breaker is open, so that no request has to.
     #[cfg(feature = "tokio")]
-    fn watch_for_return(self: &Arc<Self>, probe: Call) {
+    fn watch_for_return(self: &Arc<Self>, mut probe: Call) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let (remote, time) = (Arc::downgrade(self), self.time.clone());
         runtime.spawn(async move {
@@ -267,6 +262,8 @@ impl Remote {
                 else {
                     return;
                 };
+                // Another key each time, since only part of the store may be down.
+                probe.key.digest = sha256(&[&(&probe.key.digest).into()]);
                 match remote.send(Call { now: time.now(), ..probe.clone() }).await {
                     Err(error) if breaker::is_down(&error) => remote.breaker.stay_open(time.now()),
                     _ => return remote.breaker.try_again(),

@@ -182,12 +182,14 @@ impl MemoryStore {
         )
     }
 
-    /// Makes the caller's state here agree with what another store replied, for one of `replicas`.
+    /// Makes the caller's state here agree with what another store replied, for one of `replicas`. Only a
+    /// write can lower it: a store that takes no writes may still answer reads, with stale counts.
     pub(crate) fn mirror(
         &self,
         caller: Caller,
         counters: &[Counter],
         reply: &Reply,
+        has_written: bool,
         replicas: u64,
         now: u64,
     ) {
@@ -195,15 +197,20 @@ impl MemoryStore {
         let in_local_time = |time: u64| now + time.saturating_sub(reply.now);
         let copy = |hold: &mut State, states: &mut [State], now| {
             let until = if reply.held_until == 0 { 0 } else { in_local_time(reply.held_until) };
-            *hold = State { until, major: until, ..State::default() };
+            if has_written || until > hold.major {
+                *hold = State { until, major: until, ..State::default() };
+            }
 
             for ((counter, state), decision) in counters.iter().zip(states).zip(&reply.decisions) {
-                *state = State::default();
                 let used = match decision.used {
                     Decision::UNKNOWN if decision.retry_at == 0 => 0,
                     Decision::UNKNOWN => counter.rule.capacity,
                     used => used.div_ceil(replicas),
                 };
+                if !has_written && used <= counter.rule.used(state, now) {
+                    continue;
+                }
+                *state = State::default();
                 if used > 0 && counter.rule.capacity > 0 {
                     counter.rule.charge(state, used, now);
                     // A window ends when the store's does; a bucket's end follows from its level.

@@ -92,7 +92,6 @@ impl Table {
 
     /// The loops here are plain ones, since iterators of arrays cost this path a third of its speed.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop)]
     pub(super) fn try_spend<const N: usize>(
         &self,
         caller: u64,

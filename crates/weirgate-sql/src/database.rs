@@ -1,0 +1,67 @@
+//! What the store needs of a database, and how its errors read.
+
+use std::time::Duration;
+
+use sqlx::Connection;
+use sqlx::pool::PoolOptions;
+use weirgate::StoreError;
+use weirgate::store::{BoxFuture, StoreErrorKind};
+
+use crate::NAME;
+use crate::row::{LimitedRow, Row};
+
+pub(crate) type Outcome<'a, T> = BoxFuture<'a, sqlx::Result<T>>;
+
+/// The server's time in microseconds, and a row's digest, revision and state. There is always one.
+pub(crate) type ReadRow = (Option<i64>, Option<String>, Option<i64>, Option<Vec<u8>>);
+
+/// The most rows that one sweep removes.
+pub(crate) const SWEEP: i64 = 500;
+
+pub(crate) trait Database: Send + Sync {
+    fn lanes(&self) -> usize;
+    fn migrate(&self) -> Outcome<'_, ()>;
+    fn read<'a>(&'a self, digests: &'a [String]) -> Outcome<'a, Vec<ReadRow>>;
+    /// Writes each row whose revision follows the stored one, and says of each whether it did.
+    fn write<'a>(&'a self, rows: &'a [Row]) -> Outcome<'a, Vec<bool>>;
+    fn sweep(&self, before: i64) -> Outcome<'_, ()>;
+    fn limited(&self, now: i64, most: i64) -> Outcome<'_, Vec<LimitedRow>>;
+    fn clear(&self) -> Outcome<'_, ()>;
+}
+
+/// Only a connection that has been idle is pinged, since a ping costs as much as a query.
+pub(crate) fn pool<D: sqlx::Database>() -> PoolOptions<D> {
+    let options =
+        PoolOptions::<D>::new().max_connections(4).acquire_timeout(Duration::from_millis(1_500));
+    options.test_before_acquire(false).before_acquire(|connection, state| {
+        Box::pin(async move {
+            Ok(state.idle_for < Duration::from_millis(250) || connection.ping().await.is_ok())
+        })
+    })
+}
+
+/// Whether the write was undone because it met another, so that trying again is safe.
+pub(crate) fn is_collision(error: &sqlx::Error) -> bool {
+    // A deadlock or a failed serialisation; and SQLite's busy and locked.
+    let codes = ["40001", "40P01", "5", "6", "261", "262", "517"];
+    error
+        .as_database_error()
+        .and_then(|error| error.code())
+        .is_some_and(|code| codes.contains(&&*code))
+}
+
+pub(crate) fn failure(error: sqlx::Error) -> StoreError {
+    let is_missing = error.as_database_error().is_some_and(|error| {
+        matches!(error.code().as_deref(), Some("42P01" | "42S02"))
+            || error.message().starts_with("no such table")
+    });
+    if is_missing {
+        let cause = "the table `weirgate_counts` is missing: call `SqlStore::migrate`, or apply `weirgate_sql::schema`";
+        return StoreError::new(NAME, StoreErrorKind::Unavailable, cause);
+    }
+    StoreError::new(
+        NAME,
+        if is_collision(&error) { StoreErrorKind::Busy } else { StoreErrorKind::Unavailable },
+        error,
+    )
+}

@@ -1,0 +1,57 @@
+//! PostgreSQL, where a batch is one query to read and one to write.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use sqlx::PgPool;
+
+use crate::database::{Outcome, ReadRow};
+use crate::dialect::database;
+use crate::row::{COLUMNS, Row};
+
+database! {
+    PgPool,
+    lanes: 2,
+    // Two processes that create one table at once would collide.
+    migrate: concat!("SELECT pg_advisory_xact_lock(hashtext('weirgate_counts'));\n", include_str!("../schema/postgres.sql")),
+    sweep: "DELETE FROM weirgate_counts WHERE digest IN \
+        (SELECT digest FROM weirgate_counts WHERE expires_at < $1 LIMIT $2 FOR UPDATE SKIP LOCKED)",
+    after: "$1",
+    most: "$2"
+}
+
+async fn read(pool: &PgPool, digests: &[String]) -> sqlx::Result<Vec<ReadRow>> {
+    let sql = "SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint, digest, revision, state \
+        FROM (SELECT 1) AS one LEFT JOIN weirgate_counts ON digest = ANY($1)";
+    sqlx::query_as(sql).bind(digests).fetch_all(pool).await
+}
+
+/// The rows come in the order of their digests, so they are locked in one order.
+async fn write(pool: &PgPool, rows: &[Row]) -> sqlx::Result<Vec<bool>> {
+    static SQL: LazyLock<String> = LazyLock::new(|| {
+        let [values @ .., _] = COLUMNS.map(|column| format!("{column} = excluded.{column}"));
+        format!(
+            "INSERT INTO weirgate_counts AS stored ({}) SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) \
+             ON CONFLICT (digest) DO UPDATE SET {} WHERE stored.revision = excluded.revision - 1 RETURNING digest",
+            COLUMNS.join(", "),
+            values.join(", "),
+        )
+    });
+    fn column<'a, T>(rows: &'a [Row], field: fn(&'a Row) -> T) -> Vec<T> {
+        rows.iter().map(field).collect()
+    }
+
+    let query = sqlx::query_scalar(SQL.as_str())
+        .bind(column(rows, |row| row.limiter))
+        .bind(column(rows, |row| row.caller.as_deref()))
+        .bind(column(rows, |row| row.limit_name))
+        .bind(column(rows, |row| row.used))
+        .bind(column(rows, |row| row.capacity))
+        .bind(column(rows, |row| row.limited_until))
+        .bind(column(rows, |row| row.expires_at))
+        .bind(column(rows, |row| row.state.as_slice()))
+        .bind(column(rows, |row| row.revision))
+        .bind(column(rows, |row| row.digest.as_str()));
+    let written: HashSet<String> = query.fetch_all(pool).await?.into_iter().collect();
+    Ok(rows.iter().map(|row| written.contains(&row.digest)).collect())
+}

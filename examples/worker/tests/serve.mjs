@@ -1,0 +1,39 @@
+// Runs the built example in workerd: `node serve.mjs MINIFLARE_FOLDER BUILD_FOLDER DATA_FOLDER PORT`.
+
+import { createRequire } from "node:module";
+
+const [miniflare, build, data, port] = process.argv.slice(2);
+
+/** @type {{ Miniflare: new (options: object) => { ready: Promise<URL> } }} */
+const { Miniflare } = createRequire(`${miniflare}/`)("miniflare");
+
+// `/objects/NAME` leads straight to a Durable Object, so that the store suite can reach it.
+const entry = `
+import * as app from "./worker.js";
+import module from "./worker_bg.wasm";
+app.initSync({ module });
+export const { RateLimitObject } = app;
+export default {
+  fetch(request, env, context) {
+    const [, route, name] = new URL(request.url).pathname.split("/");
+    return route === "objects" ? env.OBJECTS.getByName(name).fetch(request) : app.fetch(request, env, context);
+  },
+};`;
+
+await new Miniflare({
+  host: "127.0.0.1",
+  port: Number(port),
+  cf: false,
+  compatibilityDate: "2025-09-01",
+  modulesRoot: build,
+  modules: [
+    { type: "ESModule", path: `${build}/entry.js`, contents: entry },
+    { type: "ESModule", path: `${build}/worker.js` },
+    { type: "CompiledWasm", path: `${build}/worker_bg.wasm` },
+  ],
+  bindings: { RATE_LIMIT_SECRET: "test" },
+  durableObjects: { OBJECTS: { className: "RateLimitObject", useSQLite: true } },
+  durableObjectsPersist: data,
+  kvNamespaces: ["COUNTS"],
+  ratelimits: { LIMITER: { namespace_id: "1", simple: { limit: 5, period: 60 } } },
+}).ready;

@@ -1,0 +1,160 @@
+//! SQLite, PostgreSQL and MariaDB.
+
+use std::time::{Duration, SystemTime};
+
+use weirgate::store::Store;
+use weirgate::{Enforcer, ManualClock, Quota};
+use weirgate_sql::SqlStore;
+use weirgate_sql::sqlx::{self, AssertSqlSafe, MySqlPool, PgPool, SqlitePool};
+use weirgate_tests::databases::Database;
+use weirgate_tests::{Process, eventually};
+
+use super::load::Load;
+use super::{daily, hammer, spend, totals};
+
+async fn migrated(url: &str) -> SqlStore {
+    let store = SqlStore::connect(url).await.unwrap();
+    store.migrate().await.unwrap();
+    store
+}
+
+/// Runs a query as a person would, and returns the number in its first row.
+async fn number(url: &str, sql: &str) -> Option<i64> {
+    let sql = AssertSqlSafe(sql);
+    match &url[..2] {
+        "po" => sqlx::query_scalar(sql).fetch_optional(&PgPool::connect(url).await.unwrap()).await,
+        "my" => {
+            sqlx::query_scalar(sql).fetch_optional(&MySqlPool::connect(url).await.unwrap()).await
+        }
+        _ => sqlx::query_scalar(sql).fetch_optional(&SqlitePool::connect(url).await.unwrap()).await,
+    }
+    .unwrap()
+}
+
+async fn keeps_every_promise(url: &str) {
+    let store = SqlStore::connect(url).await.unwrap();
+    let error = daily(5, store.clone()).build().unwrap().usage("key").await.unwrap_err();
+    assert!(error.to_string().contains("`weirgate_counts` is missing"), "{error}");
+    store.migrate().await.unwrap();
+    store.migrate().await.unwrap();
+
+    rows_can_be_read(url, &store).await;
+    a_damaged_row_fails_only_its_own_key(url, &store).await;
+    assert_eq!(totals([(); 4].map(|()| hammer(url, 2_500)))[0], 1_000);
+    expired_rows_are_swept(url, &store).await;
+    assert_eq!(weirgate_testkit::check_briefly(store.on_enforcer_clock()).await.skipped, [""; 0]);
+}
+
+async fn rows_can_be_read(url: &str, store: &SqlStore) {
+    let enforcer = daily(5, store.clone()).plain_keys().build().unwrap();
+    assert!(
+        enforcer.enforce("o'brien\0", 5).await.allowed()
+            && enforcer.enforce("alice", 2).await.allowed()
+    );
+    let query = "SELECT used FROM weirgate_counts WHERE limiter = 'api' AND caller = 'text:alice' AND expires_at > 0";
+    assert_eq!(number(url, query).await, Some(2));
+
+    let [limited] = store.limited(10).await.unwrap().try_into().unwrap();
+    assert_eq!(
+        (&*limited.limiter, &*limited.caller, limited.used, limited.limit),
+        ("api", r"text:o\'brien\x00", 5, 5)
+    );
+    assert!(
+        (86_000..=86_400)
+            .contains(&limited.until.duration_since(SystemTime::now()).unwrap().as_secs())
+    );
+}
+
+async fn a_damaged_row_fails_only_its_own_key(url: &str, store: &SqlStore) {
+    let junk = if url.starts_with("sqlite") { "x'7732'" } else { "'w2'" };
+    number(url, &format!("UPDATE weirgate_counts SET state = {junk} WHERE caller = 'text:alice'"))
+        .await;
+    let enforcer = daily(5, store.clone()).build().unwrap();
+    let (bad, good) = tokio::join!(enforcer.enforce("alice", 1), spend(&enforcer, "bob"));
+    assert_eq!((bad.is_degraded(), good), (true, 4));
+}
+
+async fn expired_rows_are_swept(url: &str, store: &SqlStore) {
+    store.clear().await.unwrap();
+    let builder =
+        Enforcer::builder("api").quota(Quota::per_second(1)).deadline(Duration::from_secs(60));
+    let long_ago =
+        builder.clock(ManualClock::new()).store(store.clone().on_enforcer_clock()).build().unwrap();
+    let today = daily(5, store.clone()).deadline(Duration::from_secs(60)).build().unwrap();
+    for (enforcer, keys) in [(long_ago, 0..700), (today, 700..1_500)] {
+        let verdicts =
+            futures_util::future::join_all(keys.map(|key| enforcer.enforce(key, 1))).await;
+        assert!(verdicts.iter().all(|verdict| verdict.error().is_none()));
+    }
+    eventually("only live rows are left", async || {
+        number(url, "SELECT COUNT(*) FROM weirgate_counts").await == Some(800)
+    })
+    .await;
+}
+
+async fn outlives_a_restart(mut server: Database) {
+    let load = Load::start(migrated(&server.url).await).await;
+    server.crash();
+    load.until_degraded().await;
+    server.restart().await;
+    load.resumes().await;
+    assert!(load.finish().await[2] > 0);
+}
+
+fn sqlite(folder: &tempfile::TempDir) -> String {
+    format!("sqlite://{}/limits.db", folder.path().display())
+}
+
+#[tokio::test]
+async fn sqlite_keeps_every_promise() {
+    keeps_every_promise(&sqlite(&tempfile::tempdir().unwrap())).await;
+}
+
+#[tokio::test]
+async fn postgres_keeps_every_promise() {
+    keeps_every_promise(&Database::postgres("off").await.url).await;
+}
+
+#[tokio::test]
+async fn mariadb_keeps_every_promise() {
+    keeps_every_promise(&Database::mariadb().await.url).await;
+}
+
+#[tokio::test]
+async fn postgres_is_stood_in_for_during_a_restart() {
+    outlives_a_restart(Database::postgres("off").await).await;
+}
+
+#[tokio::test]
+async fn mariadb_is_stood_in_for_during_a_restart() {
+    outlives_a_restart(Database::mariadb().await).await;
+}
+
+#[tokio::test]
+async fn sqlite_keeps_budgets_through_a_kill() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = sqlite(&folder);
+    let store = migrated(&url).await;
+    let mut endless = Process::start(&mut hammer(&url, u32::MAX));
+    eventually("the budget is spent", async || {
+        store.limited(1).await.is_ok_and(|all| all.len() == 1)
+    })
+    .await;
+    endless.kill();
+    assert_eq!(totals([hammer(&url, 100)])[..2], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_pool_of_the_users_own_works_with_the_exported_schema() {
+    let pool = SqlitePool::connect("sqlite::memory:").await.unwrap();
+    sqlx::raw_sql(weirgate_sql::schema::SQLITE).execute(&pool).await.unwrap();
+    assert_eq!(spend(&daily(5, SqlStore::from(pool)).build().unwrap(), "key").await, 4);
+}
+
+#[tokio::test]
+async fn a_bad_url_is_refused_without_its_password() {
+    for url in ["oracle://me:hunter2@host", "postgres://me:hunter2@host:port/db", "hunter2"] {
+        let error = SqlStore::connect(url).await.unwrap_err().to_string();
+        assert!(error.contains("database URL") && !error.contains("hunter2"), "{error}");
+    }
+}
