@@ -48,8 +48,12 @@ impl Process {
 
     /// Starts a server, and waits until it listens at `address`.
     pub async fn serve(command: &mut Command, address: SocketAddr) -> Self {
-        let process = Self::start(command);
-        until_listening(address).await;
+        let mut process = Self::start(command);
+        let is_up = async || {
+            assert!(process.0.try_wait().unwrap().is_none(), "{command:?} has ended");
+            tokio::net::TcpStream::connect(address).await.is_ok()
+        };
+        eventually("the server listens", is_up).await;
         process
     }
 

@@ -42,7 +42,7 @@ impl Worker {
         node.arg("tests/serve.mjs")
             .arg(modules.expect("`cargo xtask test` fetches miniflare"))
             .arg(&*BUILD);
-        node.arg(BUILD.join(format!("{data}-{}", std::process::id())))
+        node.arg(BUILD.with_file_name(format!("{data}-{}", std::process::id())))
             .arg(address.port().to_string());
         Self(Process::serve(&mut node, address).await, address)
     }

@@ -1,5 +1,6 @@
 // Runs the built example in workerd: `node serve.mjs MINIFLARE_FOLDER BUILD_FOLDER DATA_FOLDER PORT`.
 
+import { readdirSync } from "node:fs";
 import { createRequire } from "node:module";
 
 const [miniflare, build, data, port] = process.argv.slice(2);
@@ -20,6 +21,8 @@ export default {
   },
 };`;
 
+const scripts = readdirSync(build, { recursive: true, encoding: "utf8" }).filter((file) => file.endsWith(".js"));
+
 await new Miniflare({
   host: "127.0.0.1",
   port: Number(port),
@@ -28,7 +31,7 @@ await new Miniflare({
   modulesRoot: build,
   modules: [
     { type: "ESModule", path: `${build}/entry.js`, contents: entry },
-    { type: "ESModule", path: `${build}/worker.js` },
+    ...scripts.map((file) => ({ type: "ESModule", path: `${build}/${file}` })),
     { type: "CompiledWasm", path: `${build}/worker_bg.wasm` },
   ],
   bindings: { RATE_LIMIT_SECRET: "test" },
