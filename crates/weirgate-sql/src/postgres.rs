@@ -21,8 +21,10 @@ database! {
 }
 
 async fn read(pool: &PgPool, digests: &[String]) -> sqlx::Result<Vec<ReadRow>> {
-    let sql = "SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint, digest, revision, state \
-        FROM (SELECT 1) AS one LEFT JOIN weirgate_counts ON digest = ANY($1)";
+    // A lookup for each key, since a plan that was made while the table was small would scan it all.
+    let sql = "SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint, found.* \
+        FROM (SELECT 1) AS one LEFT JOIN unnest($1) AS wanted ON true LEFT JOIN LATERAL \
+        (SELECT digest, revision, state FROM weirgate_counts WHERE digest = wanted LIMIT 1) AS found ON true";
     sqlx::query_as(sql).bind(digests).fetch_all(pool).await
 }
 

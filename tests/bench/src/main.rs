@@ -18,8 +18,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("adapters", adapters::run),
     #[cfg(feature = "stores")]
     ("redis", stores::redis::run),
-#[cfg(feature = "stores")]
-("postgres", stores::postgres::run),
+    #[cfg(feature = "stores")]
+    ("postgres", stores::postgres::run),
 ];
 
 fn main() {

@@ -15,7 +15,9 @@ const UPSERT: &str = "INSERT INTO plain VALUES ($1, 1, now() + '1 hour') ON CONF
 
 impl Decider for PgPool {
     async fn decide(&mut self, key: &str) {
-        assert!(sqlx::query_scalar::<_, i64>(UPSERT).bind(key).fetch_one(&*self).await.unwrap() > 0);
+        assert!(
+            sqlx::query_scalar::<_, i64>(UPSERT).bind(key).fetch_one(&*self).await.unwrap() > 0
+        );
     }
 }
 
@@ -28,8 +30,18 @@ pub async fn run() {
     store.migrate().await.unwrap();
     let ours = builder(store).build().unwrap();
 
-    heading(&["PostgreSQL, decisions a second", "an upsert for each", "weirgate", "ratio", "our p99"]);
-    for (case, callers, keys) in [("1 caller", 1, 10_000), ("64 callers, 10,000 keys", 64, 10_000), ("64 callers, 1 key", 64, 1)] {
+    heading(&[
+        "PostgreSQL, decisions a second",
+        "an upsert for each",
+        "weirgate",
+        "ratio",
+        "our p99",
+    ]);
+    for (case, callers, keys) in [
+        ("1 caller", 1, 10_000),
+        ("64 callers, 10,000 keys", 64, 10_000),
+        ("64 callers, 1 key", 64, 1),
+    ] {
         print(case, race(&pool, &ours, callers, keys).await);
     }
 }
