@@ -21,7 +21,9 @@ mod manual {
     #[doc = include_str!("../../docs/budgets.md")]
     #[doc = include_str!("../../docs/callers.md")]
     #[doc = include_str!("../../docs/frameworks.md")]
+    #[doc = include_str!("../../docs/operations.md")]
     #[doc = include_str!("../../docs/options.md")]
+    #[doc = include_str!("../../docs/rules.md")]
     #[cfg_attr(feature = "servers", doc = include_str!("../../docs/stores.md"))]
     struct Pages;
 }

@@ -51,9 +51,8 @@ fn lint() -> Result {
             .split(' '),
     ))?;
 
-    let options = "--allowJs --checkJs --noEmit --strict --skipLibCheck --module nodenext --target es2022 --types node";
-    let files =
-        "--typeRoots target/programs/tsc/node_modules/@types examples/worker/tests/serve.mjs";
+    let options = "--allowJs --checkJs --noEmit --strict --skipLibCheck --module nodenext --moduleDetection force --target es2022 --types node";
+    let files = "--typeRoots target/programs/tsc/node_modules/@types examples/worker/tests/serve.mjs crates/weirgate-admin/assets/app.js";
     run(command("tsc", programs::FOR_LINTS)?.args(options.split(' ')).args(files.split(' ')))
 }
 

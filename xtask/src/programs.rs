@@ -62,6 +62,10 @@ pub(crate) const FOR_TESTS: &[Program] = &[
     Program { name: "mariadbd", sources: &[System { apt: "mariadb-server", brew: "mariadb" }] },
     Program { name: "moto_server", sources: &[Pip("moto[dynamodb] flask flask-cors")] },
     NODE,
+    Program {
+        name: "chromedriver",
+        sources: &[System { apt: "chromium chromium-driver", brew: "chromedriver" }],
+    },
     Program { name: "workerd", sources: &[Npm("miniflare@4")] },
     // A cargo that can build for WebAssembly, whatever the one on `PATH` can.
     Program { name: "wasm-cargo", sources: &[Source::WasmToolchain] },

@@ -4,6 +4,8 @@
 mod adapters;
 mod footprint;
 mod memory;
+#[cfg(feature = "operations")]
+mod operations;
 #[cfg(feature = "stores")]
 mod stores;
 mod timing;
@@ -16,6 +18,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("footprint", footprint::run),
     #[cfg(feature = "adapters")]
     ("adapters", adapters::run),
+    #[cfg(feature = "operations")]
+    ("operations", operations::run),
     #[cfg(feature = "stores")]
     ("redis", stores::redis::run),
     #[cfg(feature = "stores")]

@@ -4,6 +4,7 @@ pub(crate) mod app;
 pub(crate) mod budgets;
 pub(crate) mod callers;
 pub(crate) mod responses;
+pub(crate) mod rules;
 
 use std::marker::PhantomData;
 use std::net::SocketAddr;
@@ -124,6 +125,7 @@ macro_rules! suite {
             budgets::plans_are_chosen_by_a_function_or_a_lookup,
             budgets::only_failures_count_and_concurrent_ones_cannot_slip_through,
             budgets::a_handler_settles_after_its_body_ends,
+            rules::mounted_rules_decide_and_are_swapped_live,
             budgets::a_shadow_limit_is_invisible,
             budgets::a_request_is_in_flight_until_its_body_ends,
         }

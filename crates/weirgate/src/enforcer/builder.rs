@@ -12,7 +12,7 @@ use arc_swap::ArcSwap;
 use super::plan::{Plans, Setting};
 use super::remote::{Remote, RemoteOptions};
 use super::report::Reporter;
-use super::{Choice, Enforcer, Fail, Plan, Shared};
+use super::{Choice, Enforcer, Fail, Observer, Plan, Shared};
 use crate::clock::{Clock, Time};
 use crate::error::ConfigError;
 use crate::headers::Headers;
@@ -182,6 +182,12 @@ impl EnforcerBuilder {
         hook: impl Fn(&Key<'_>, u64, &StoreError) + Send + Sync + 'static,
     ) -> Self {
         self.reporter.on_error.push(Box::new(hook));
+        self
+    }
+
+    /// Lets `observer` watch, in place of any other. `weirgate-analytics` has one.
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.reporter.observer = Some(Box::new(observer));
         self
     }
 

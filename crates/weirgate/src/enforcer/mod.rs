@@ -26,6 +26,7 @@ pub use plan::Plan;
 use plan::{Counters, Plans};
 pub use remote::Fail;
 use remote::Remote;
+pub use report::Observer;
 use report::Reporter;
 pub(crate) use report::Throttle;
 pub use reservation::Reservation;
@@ -192,7 +193,8 @@ impl Enforcer {
 
     #[inline(always)]
     pub(crate) fn report(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
-        self.shared.reporter.decision(key, cost, verdict);
+        let plan = if let Choice::Plan(name) = &self.choice { Some(name.as_str()) } else { None };
+        self.shared.reporter.decision(plan, key, cost, verdict);
     }
 
     pub(crate) fn report_error(&self, key: &Key<'_>, cost: u64, error: &StoreError) {

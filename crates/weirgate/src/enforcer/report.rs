@@ -1,6 +1,7 @@
 //! Tells hooks and the log what was decided.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use crate::clock::SECOND;
 use crate::key::Key;
@@ -9,8 +10,18 @@ use crate::verdict::{Outcome, Verdict};
 
 type Hook<T> = Box<dyn Fn(&Key<'_>, u64, &T) + Send + Sync>;
 
+/// Watches an enforcer, for analytics. It is called on the request's own path, so it must be quick.
+pub trait Observer: Send + Sync + 'static {
+    /// A call tried to spend, under a named plan or else the default one.
+    fn decided(&self, plan: Option<&'static str>, key: &Key<'_>, verdict: &Verdict);
+
+    /// A store outside the process answered, or failed, after this long.
+    fn store_answered(&self, backend: &'static str, took: Duration, error: Option<&StoreError>);
+}
+
 #[derive(Default)]
 pub(super) struct Reporter {
+    pub(super) observer: Option<Box<dyn Observer>>,
     pub(super) on_decision: Vec<Hook<Verdict>>,
     pub(super) on_error: Vec<Hook<StoreError>>,
     exceeded: Throttle,
@@ -21,11 +32,22 @@ impl Reporter {
     /// Whether a verdict on one enforced limit would be told to anyone.
     #[inline(always)]
     pub(super) fn is_interested(&self, admitted: bool, now: u64) -> bool {
-        !self.on_decision.is_empty() || (!admitted && is_logged() && self.exceeded.is_due(now))
+        self.observer.is_some()
+            || !self.on_decision.is_empty()
+            || (!admitted && is_logged() && self.exceeded.is_due(now))
     }
 
     #[inline(always)]
-    pub(super) fn decision(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
+    pub(super) fn decision(
+        &self,
+        plan: Option<&'static str>,
+        key: &Key<'_>,
+        cost: u64,
+        verdict: &Verdict,
+    ) {
+        if let Some(observer) = &self.observer {
+            observer.decided(plan, key, verdict);
+        }
         if !self.on_decision.is_empty() || (!verdict.is_plain() && is_logged()) {
             self.tell(key, cost, verdict);
         }

@@ -1,5 +1,6 @@
 //! Charges for a request, once the gate has read all that it needs from it.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::identity::Source;
@@ -52,6 +53,10 @@ pub struct Ruling<'a> {
     pub(super) reservation: Option<Reservation>,
 }
 
+fn plan_of<'a>(plans: &'a HashMap<Key<'a>, String>, key: &Key<'a>) -> Option<&'a str> {
+    plans.get(key).map(String::as_str)
+}
+
 impl<F: Framework> Config<F> {
     pub(super) async fn charge<'a>(
         &self,
@@ -73,6 +78,9 @@ impl<F: Framework> Config<F> {
                 (key, None)
             }
         };
+        if let Some(name) = self.plans_by_key.as_deref().and_then(|plans| plan_of(plans, &key)) {
+            plan = Some(self.enforcer.plan(name));
+        }
         let enforcer = plan.as_ref().unwrap_or(&self.enforcer);
         let mut ruling = Ruling {
             key,
@@ -96,6 +104,7 @@ impl<F: Framework> Config<F> {
             }
         }
         enforcer.report(&ruling.key, cost, &ruling.verdict);
+        ruling.verdict.restyle(self.style);
         ruling
     }
 

@@ -11,8 +11,10 @@ mod mistakes;
 mod options;
 mod pass;
 mod routes;
+mod rulebook;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -26,7 +28,8 @@ pub use lookup::{Account, PlanLookup};
 pub use options::Options;
 use pass::{Held, Passed};
 pub use pass::{Pass, Permits};
-use routes::Routes;
+pub use routes::Routes;
+pub use rulebook::Rulebook;
 
 use crate::enforcer::Enforcer;
 use crate::headers::Headers;
@@ -81,7 +84,9 @@ struct Config<F: Framework> {
     enforcer: Enforcer,
     style: Style,
     identity: Identity<F>,
+    rulebook: Option<Box<dyn Rulebook<F>>>,
     plan: Option<PlanReader<F>>,
+    plans_by_key: Option<Arc<HashMap<Key<'static>, String>>>,
     cost: u64,
     cost_reader: Option<Reader<F, u64>>,
     route_costs: Routes<u64>,
@@ -111,7 +116,9 @@ impl<F: Framework> Gate<F> {
             style: enforcer.style(),
             enforcer,
             identity: Identity::new(),
+            rulebook: None,
             plan: None,
+            plans_by_key: None,
             cost: 1,
             cost_reader: None,
             route_costs: Routes::new(),
@@ -139,6 +146,9 @@ impl<F: Framework> Gate<F> {
     /// [`admit`](Self::admit) in two steps, for an adapter that names its future.
     pub fn start(&self, request: &F::Request<'_>) -> Step<F> {
         let config = &*self.0;
+        if let Some(rulebook) = &config.rulebook {
+            return rulebook.gate_for(self, request).start(request);
+        }
         let client = config.identity.client(request);
         let cost =
             if config.is_exempt(request, client.vouched()) { 0 } else { config.cost_of(request) };
@@ -148,7 +158,8 @@ impl<F: Framework> Gate<F> {
         let who = config.identity.who(request, client.address);
 
         if let (Who::Key(key), true) = (&who, config.is_plain()) {
-            let verdict = config.enforcer.enforce_in_memory(key, cost);
+            let mut verdict = config.enforcer.enforce_in_memory(key, cost);
+            verdict.restyle(config.style);
             return Step::Done(config.conclude(request, key, cost, verdict, client.address, None));
         }
         self.start_slowly(request, who, cost, client.address)
@@ -203,7 +214,9 @@ impl<F: Framework> Gate<F> {
 
     /// Whether [`start`](Self::start) can be left pending.
     pub fn may_wait(&self) -> bool {
-        !self.0.enforcer.is_in_memory() || self.0.identity.lookup().is_some()
+        !self.0.enforcer.is_in_memory()
+            || self.0.rulebook.is_some()
+            || self.0.identity.lookup().is_some()
     }
 
     /// Whether a pass may have to outlive the request's head, to see the status or to hold permits.
@@ -252,6 +265,7 @@ impl<F: Framework> Config<F> {
     fn is_plain(&self) -> bool {
         self.enforcer.is_in_memory()
             && self.plan.is_none()
+            && self.plans_by_key.is_none()
             && self.in_flight.is_none()
             && !self.keeps_reservation()
     }
@@ -267,11 +281,10 @@ impl<F: Framework> Config<F> {
         request: &F::Request<'_>,
         key: &Key<'_>,
         cost: u64,
-        mut verdict: Verdict,
+        verdict: Verdict,
         client: Option<IpAddr>,
         held: Option<Box<Held<F>>>,
     ) -> Result<Pass<F>, Refusal> {
-        verdict.restyle(self.style);
         for hook in &self.hooks {
             hook(request, key, cost, &verdict);
         }
@@ -301,7 +314,9 @@ impl<F: Framework> Clone for Config<F> {
         Self {
             enforcer: self.enforcer.clone(),
             identity: self.identity.clone(),
+            rulebook: self.rulebook.as_ref().map(|rulebook| rulebook.for_another_gate()),
             plan: self.plan.clone(),
+            plans_by_key: self.plans_by_key.clone(),
             cost_reader: self.cost_reader.clone(),
             route_costs: self.route_costs.clone(),
             exempt_paths: self.exempt_paths.clone(),

@@ -13,8 +13,9 @@ use crate::error::ConfigError;
 const METHODS: [&str; 10] =
     ["GET", "HEAD", "POST", "PUT", "DELETE", "PATCH", "OPTIONS", "TRACE", "CONNECT", "QUERY"];
 
-#[derive(Clone)]
-pub(super) struct Routes<T>(Option<Box<Tries<T>>>);
+/// Patterns such as `POST /users/{id}`, each with a value. Matching costs the same however many there are.
+#[derive(Clone, Default)]
+pub struct Routes<T>(Option<Box<Tries<T>>>);
 
 #[derive(Clone)]
 struct Tries<T> {
@@ -43,7 +44,8 @@ impl<T: Clone> Routes<T> {
         self.0.is_none()
     }
 
-    pub(super) fn insert(
+    /// Adds a pattern. An error names `setting`.
+    pub fn insert(
         &mut self,
         setting: &'static str,
         pattern: &str,
@@ -82,7 +84,7 @@ impl<T: Clone> Routes<T> {
     }
 
     /// The best match under each reading of the path.
-    pub(super) fn readings(&self, method: &str, path: &str) -> impl Iterator<Item = Option<&T>> {
+    pub fn readings(&self, method: &str, path: &str) -> impl Iterator<Item = Option<&T>> {
         let mut found = smallvec::SmallVec::<[_; 3]>::new();
         if let Some(tries) = &self.0 {
             let path = path.strip_prefix('/').unwrap_or(path);

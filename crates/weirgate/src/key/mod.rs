@@ -130,6 +130,21 @@ impl<'a> Key<'a> {
         }
     }
 
+    /// A key as an operator types it: an address, or `ip:`, `text:`, `header:` or `integer:` and a value, or
+    /// `global` or `anonymous`. `None` if it does not say which kind it is.
+    pub fn typed(text: &'a str) -> Option<Self> {
+        let address = |text: &str| text.parse::<IpAddr>().ok().map(Self::from);
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("ip", value) => address(value),
+            ("text", value) => Some(value.into()),
+            ("header", value) => Some(Self::header(value)),
+            ("integer", value) => value.parse::<i128>().ok().map(Self::from),
+            ("global", "") => Some(Self::global()),
+            ("anonymous", "") => Some(Self::anonymous()),
+            _ => address(text),
+        }
+    }
+
     /// Writes the kind, the length and the value, so that no two keys or lists of keys read alike.
     pub(crate) fn encode(&self, mut write: impl FnMut(&[u8])) {
         write(&[self.kind as u8]);

@@ -191,6 +191,13 @@ impl Remote {
         );
         let result = self.send(call(operation)).await;
         let answered = self.time.now();
+        if let Some(observer) = &shared.reporter.observer {
+            observer.store_answered(
+                self.store.name(),
+                Duration::from_micros(answered.saturating_sub(now)),
+                result.as_ref().err(),
+            );
+        }
         match &result {
             Ok(reply) => {
                 self.breaker.succeeded(answered, enforcer, self.store.name());

@@ -1,0 +1,137 @@
+//! What is recorded, and what happens when it cannot be.
+
+use std::time::Duration;
+
+use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+use sqlx::{Connection, SqliteConnection};
+use weirgate::{Enforcer, ManualClock, Quota, SyncEnforcer};
+use weirgate_analytics::{Analytics, Builder, Ranking};
+
+async fn open(builder: Builder) -> (Analytics, SyncEnforcer, ManualClock) {
+    let clock = ManualClock::new();
+    let analytics = builder.clock(clock.clone()).open().await.unwrap();
+    let builder =
+        Enforcer::builder("api").quota(Quota::per_day(3)).shadow("trial", Quota::per_day(2));
+    let builder =
+        builder.plan("pro", Quota::per_day(9)).observer(analytics.recorder()).clock(clock.clone());
+    (analytics, builder.build().unwrap().sync().unwrap(), clock)
+}
+
+fn call(enforcer: &SyncEnforcer, key: &str, times: usize) -> usize {
+    (0..times).filter(|_| enforcer.enforce(key, 1).allowed()).count()
+}
+
+async fn rows(analytics: &Analytics) -> Vec<String> {
+    analytics.close().await.unwrap();
+    let rows = analytics.traffic(1_000_000).await.unwrap();
+    rows.iter()
+        .map(|row| {
+            format!(
+                "{} {} {} {} {} {}",
+                row.minute % 10,
+                row.rule,
+                row.tier,
+                row.allowed,
+                row.shadowed,
+                row.limited
+            )
+        })
+        .collect()
+}
+
+#[tokio::test]
+async fn outcomes_are_counted_by_rule_tier_and_minute_and_age_out() {
+    let (analytics, enforcer, clock) =
+        open(Analytics::builder().retention(Duration::from_secs(3_600))).await;
+    call(&enforcer, "alice", 5);
+    call(&enforcer.plan("pro"), "bob", 1);
+    assert_eq!(rows(&analytics).await, ["0 api default 2 1 2", "0 api pro 1 0 0"]);
+    for (minutes, expected) in [
+        (1, &["0 api default 2 1 2", "0 api pro 1 0 0", "1 api default 0 0 1"][..]),
+        (121, &["2 api default 0 0 1"]),
+    ] {
+        clock.advance(Duration::from_secs(60 * minutes));
+        call(&enforcer, "alice", 1);
+        assert_eq!(rows(&analytics).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn the_top_keys_stand_out_of_a_flood_and_can_be_looked_up_plain_or_not() {
+    for (builder, shown) in [
+        (Analytics::builder().secret("s"), "digest:"),
+        (Analytics::builder().plain_keys(), "text:mallory"),
+    ] {
+        let (analytics, enforcer, _) = open(builder).await;
+        for round in 0..50_000 {
+            call(&enforcer, &round.to_string(), 1);
+            call(&enforcer, "mallory", 1);
+        }
+        analytics.close().await.unwrap();
+        for ranking in [Ranking::Heaviest, Ranking::MostLimited] {
+            let top = analytics.top(ranking, 60, 1).await.unwrap();
+            assert!(
+                top[0].key.starts_with(shown) && top[0].limited.abs_diff(50_000) < 1_000,
+                "{top:?}"
+            );
+            assert_eq!(analytics.key(&"mallory".into(), 60).await.unwrap(), top);
+        }
+        assert!(analytics.top(Ranking::Heaviest, 60, u32::MAX).await.unwrap().len() <= 200);
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_locked_or_takes_no_rows_affects_no_decision_and_loses_no_count() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("analytics.db");
+    let (analytics, enforcer, _) = open(Analytics::builder().path(&path)).await;
+    let mut other =
+        SqliteConnection::connect(&format!("sqlite://{}", path.display())).await.unwrap();
+    let full = "CREATE TRIGGER no_room BEFORE INSERT ON top_keys BEGIN SELECT RAISE(FAIL, 'disk full'); END";
+    for (key, harm, cure) in
+        [("alice", "BEGIN EXCLUSIVE", "COMMIT"), ("bob", full, "DROP TRIGGER no_room")]
+    {
+        sqlx::raw_sql(harm).execute(&mut other).await.unwrap();
+        assert_eq!(call(&enforcer, key, 4), 3);
+        assert!(analytics.close().await.is_err());
+        sqlx::raw_sql(cure).execute(&mut other).await.unwrap();
+    }
+    assert_eq!(rows(&analytics).await, ["0 api default 4 2 2"]);
+    assert_eq!(
+        rows(&open(Analytics::builder().path(&path)).await.0).await,
+        ["0 api default 4 2 2"]
+    );
+
+    sqlx::raw_sql("PRAGMA user_version = 2").execute(&mut other).await.unwrap();
+    assert!(
+        Analytics::builder()
+            .path(&path)
+            .open()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("newer version")
+    );
+}
+
+#[tokio::test]
+async fn counters_and_store_latency_reach_the_metrics_crate() {
+    let recorder = DebuggingRecorder::new();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let analytics = Analytics::builder().open().await.unwrap();
+    let remote = std::sync::Arc::new(weirgate::MemoryStore::new());
+    let enforcer = Enforcer::builder("api")
+        .quota(Quota::per_day(1))
+        .store(remote)
+        .observer(analytics.recorder());
+    assert!(enforcer.build().unwrap().enforce("alice", 1).await.allowed());
+    analytics.close().await.unwrap();
+
+    let seen = recorder.snapshotter().snapshot().into_vec();
+    let value = |name| &seen.iter().find(|(key, ..)| key.key().name() == name).unwrap().3;
+    assert_eq!(*value("weirgate_decisions_total"), DebugValue::Counter(1));
+    assert!(
+        matches!(value("weirgate_store_seconds"), DebugValue::Histogram(times) if times.len() == 1)
+    );
+    assert_eq!(analytics.health().unwrap().error, None);
+}

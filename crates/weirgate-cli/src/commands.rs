@@ -1,0 +1,122 @@
+//! The commands that answer at once.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use weirgate::Enforcer;
+use weirgate_analytics::{Analytics, Ranking};
+use weirgate_rules::{Action, Loader, Rule, RuleSet, Rules};
+
+use crate::{Output, Result, Target};
+
+pub(crate) async fn load(loader: Loader, path: &Path) -> Result<Rules> {
+    Ok(match path.to_str().and_then(|path| path.strip_prefix("sqlite:")) {
+        Some(path) => loader.sqlite(existing(Path::new(path))?, "").await?,
+        None => loader.file(path).await?,
+    })
+}
+
+/// SQLite would create a file whose name was mistyped.
+fn existing(path: &Path) -> Result<&Path> {
+    if path.is_file() {
+        Ok(path)
+    } else {
+        Err(format!("there is no file {}", path.display()).into())
+    }
+}
+
+fn describe(set: &RuleSet, rule: &Rule) -> (String, Value) {
+    let limits = |enforcer: &Enforcer| {
+        Vec::from_iter(enforcer.quotas().iter().map(|(_, quota)| quota.to_string()))
+    };
+    let list =
+        |limits: &[String]| if limits.is_empty() { "unlimited".into() } else { limits.join(", ") };
+    let budget = set.budget_of(rule);
+    let (name, own) = (budget.enforcer.name(), limits(&budget.enforcer));
+    let tiers: Vec<_> = budget
+        .tiers
+        .iter()
+        .map(|tier| (tier.clone(), limits(&budget.enforcer.plan(tier))))
+        .collect();
+
+    let text = match rule.cost {
+        0 => format!("{}: free", rule.name),
+        cost => tiers.iter().fold(
+            format!("{}: costs {cost} of `{name}`, which is {}", rule.name, list(&own)),
+            |text, (tier, limits)| format!("{text}\n  tier {tier}: {}", list(limits)),
+        ),
+    };
+    (
+        text,
+        json!({ "rule": rule.name, "cost": rule.cost, "budget": name, "limits": own, "tiers": Value::from_iter(tiers) }),
+    )
+}
+
+pub(crate) async fn check(rules: &Path) -> Result<Output> {
+    let set = load(Rules::loader().offline(), rules).await?.current();
+    let (texts, rules): (Vec<_>, Vec<_>) =
+        set.rules().iter().map(|rule| describe(&set, rule)).unzip();
+    Ok(Output {
+        text: format!("The rules are valid.\n{}", texts.join("\n")),
+        json: json!({ "rules": rules }),
+        is_all_well: true,
+    })
+}
+
+pub(crate) async fn explain(rules: &Path, method: &str, target: &str) -> Result<Output> {
+    let set = load(Rules::loader().offline(), rules).await?.current();
+    let (text, json) =
+        describe(&set, set.rule_for(&method.to_uppercase(), crate::log::path_of(target)));
+    Ok(Output { text, json, is_all_well: true })
+}
+
+pub(crate) async fn act(target: Target, action: Action) -> Result<Output> {
+    let set = load(Rules::loader(), &target.rules).await?.current();
+    if !set.is_shared() {
+        return Err(
+            "these rules count in the app's own memory: set their `store`, or use the dashboard"
+                .into(),
+        );
+    }
+    let standings = set.act(&target.key, action).await?;
+    let lines = standings.iter().map(|standing| {
+        let usage = standing.usage.iter().map(|usage| {
+            format!("; {} of {} per {}", usage.used().unwrap_or(0), usage.limit(), usage.name())
+        });
+        let state = if standing.allowed {
+            "allowed"
+        } else if standing.blocked {
+            "blocked"
+        } else {
+            "limited"
+        };
+        let wait = standing.retry_after.map(|wait| format!(" for {wait} s")).unwrap_or_default();
+        format!("{}: {state}{wait}{}", standing.budget, String::from_iter(usage))
+    });
+    let is_all_well = action != Action::Peek || standings.iter().all(|standing| standing.allowed);
+    Ok(Output {
+        text: Vec::from_iter(lines).join("\n"),
+        json: json!({ "budgets": standings }),
+        is_all_well,
+    })
+}
+
+pub(crate) async fn top(path: &Path, limited: bool, last: Duration, count: u32) -> Result<Output> {
+    let analytics = Analytics::builder().path(existing(path)?).open().await?;
+    let ranking = if limited { Ranking::MostLimited } else { Ranking::Heaviest };
+    let rows = analytics
+        .top(ranking, last.as_secs().div_ceil(60).try_into().unwrap_or(u32::MAX), count)
+        .await?;
+    let lines = rows.iter().map(|row| {
+        format!("\n{:>10} {:>10}  {:<16} {}", row.calls, row.limited, row.rule, row.key)
+    });
+    let text = format!(
+        "{:>10} {:>10}  {:<16} key{}",
+        "calls",
+        "limited",
+        "rule",
+        String::from_iter(lines)
+    );
+    Ok(Output { text, json: json!({ "keys": rows }), is_all_well: true })
+}

@@ -1,0 +1,144 @@
+//! Rate limits from a TOML file or from SQLite, swapped while running without losing counts.
+//!
+//! ```
+//! use weirgate_rules::Rules;
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), weirgate_rules::RulesError> {
+//! let rules = Rules::loader().text(r#"
+//!     limits = ["100/min"]
+//!
+//!     [[rule]]
+//!     name = "export"
+//!     routes = ["GET /export/*"]
+//!     cost = 20
+//! "#).await?;
+//! assert_eq!(rules.current().rule_for("GET", "/export/all").cost, 20);
+//! # Ok(()) }
+//! ```
+//!
+//! `rules.mount(RateLimit::new)` gives any adapter's limiter.
+
+mod compile;
+mod error;
+mod loader;
+mod model;
+mod mount;
+mod ruleset;
+mod source;
+mod standing;
+mod store;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+pub use error::RulesError;
+pub use loader::Loader;
+pub use ruleset::{Budget, Rule, RuleSet};
+use source::Source;
+pub use standing::{Action, Standing};
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// The rules in force. Clones share them.
+#[derive(Clone)]
+pub struct Rules(Arc<Shared>);
+
+struct Shared {
+    loader: Loader,
+    source: Source,
+    current: ArcSwap<RuleSet>,
+    refused: Mutex<Option<RulesError>>,
+    /// Held while the rules are replaced.
+    changing: tokio::sync::Mutex<()>,
+}
+
+impl Rules {
+    /// Starts to load rules.
+    pub fn loader() -> Loader {
+        Loader::default()
+    }
+
+    /// The rules as they are now.
+    pub fn current(&self) -> Arc<RuleSet> {
+        self.0.current.load_full()
+    }
+
+    /// Why the source's latest text is not in force, if it is not.
+    pub fn refused(&self) -> Option<RulesError> {
+        self.0.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Whether [`save`](Self::save) can work: rules in a file are changed by editing the file.
+    pub fn is_editable(&self) -> bool {
+        !matches!(self.0.source, Source::File(_))
+    }
+
+    /// Reads the source again now, rather than within a second. If it is bad, the last good rules stay.
+    pub async fn reload(&self) -> Result<(), RulesError> {
+        let _changing = self.0.changing.lock().await;
+        let current = self.current();
+        let reloaded = async {
+            if let Some(text) = self.0.source.read().await?.filter(|text| *text != current.text) {
+                self.0.current.store(self.0.loader.compile(text, Some(&current)).await?.into());
+                tracing::info!(name: "rate_limit.rules_changed", target: "weirgate", "rate_limit.rules_changed");
+            }
+            Ok::<_, RulesError>(())
+        };
+        let result = reloaded.await;
+        let mut refused = self.0.refused.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(error) = result.as_ref().err().filter(|error| refused.as_ref() != Some(error)) {
+            tracing::error!(name: "rate_limit.rules_refused", target: "weirgate", { %error }, "rate_limit.rules_refused");
+        }
+        *refused = result.clone().err();
+        result
+    }
+
+    /// Checks `text`, saves it, and puts it in force; unless the rules are no longer `based_on`.
+    pub async fn save(&self, text: &str, based_on: &str) -> Result<(), RulesError> {
+        let _changing = self.0.changing.lock().await;
+        let current = self.current();
+        let next = self.0.loader.compile(text.into(), Some(&current)).await?;
+        if current.text != based_on || !self.0.source.write(text, based_on).await? {
+            return Err(RulesError::new("someone else has changed the rules: load them again"));
+        }
+        self.0.current.store(next.into());
+        Ok(())
+    }
+
+    async fn start(loader: Loader, source: Source, text: String) -> Result<Self, RulesError> {
+        let current = ArcSwap::from_pointee(loader.compile(text, None).await?);
+        let rules = Self(Arc::new(Shared {
+            loader,
+            source,
+            current,
+            refused: None.into(),
+            changing: ().into(),
+        }));
+        if !matches!(rules.0.source, Source::Text) {
+            tokio::spawn(watch(Arc::downgrade(&rules.0)));
+        }
+        Ok(rules)
+    }
+}
+
+/// A change counts once it has been seen twice, so that a file is not read half written.
+async fn watch(shared: std::sync::Weak<Shared>) {
+    let mut last = None;
+    loop {
+        tokio::time::sleep(POLL).await;
+        let Some(rules) = shared.upgrade().map(Rules) else { return };
+        let seen = Some(rules.0.source.read().await);
+        if seen == last {
+            let _ = rules.reload().await;
+        }
+        last = seen;
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rules").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,104 @@
+//! Loads rules, from wherever they are kept.
+
+use std::fmt;
+use std::path::Path;
+
+use weirgate::{Enforcer, EnforcerBuilder};
+
+use crate::compile::{Compiler, expand};
+use crate::model::{File, Text};
+use crate::source::Source;
+use crate::{RuleSet, Rules, RulesError};
+
+const MAX_TEXT: usize = 4 << 20;
+
+/// Loads [`Rules`].
+#[derive(Default)]
+#[must_use]
+pub struct Loader {
+    each: Option<Box<dyn Fn(EnforcerBuilder) -> EnforcerBuilder + Send + Sync>>,
+    is_offline: bool,
+}
+
+impl Loader {
+    /// Changes every enforcer that the rules build: to add analytics or hooks, or a store of your own.
+    pub fn each_enforcer(
+        self,
+        change: impl Fn(EnforcerBuilder) -> EnforcerBuilder + Send + Sync + 'static,
+    ) -> Self {
+        Self { each: Some(Box::new(change)), ..self }
+    }
+
+    /// Counts in memory and reads no environment variables, for trying rules out.
+    pub fn offline(self) -> Self {
+        Self { is_offline: true, ..self }
+    }
+
+    /// Takes the rules from a string.
+    pub async fn text(self, text: impl Into<String>) -> Result<Rules, RulesError> {
+        Rules::start(self, Source::Text, text.into()).await
+    }
+
+    /// Reads a TOML file, and follows its changes within about a second.
+    pub async fn file(self, path: impl AsRef<Path>) -> Result<Rules, RulesError> {
+        let source = Source::File(path.as_ref().into());
+        let text = source.read().await?.unwrap_or_default();
+        Rules::start(self, source, text).await
+    }
+
+    /// Reads the rules in a SQLite file, and follows their changes within about a second. If it has none
+    /// yet, they start as `first`.
+    #[cfg(feature = "sqlite")]
+    pub async fn sqlite(self, path: impl AsRef<Path>, first: &str) -> Result<Rules, RulesError> {
+        let source = Source::sqlite(path.as_ref()).await?;
+        if source.read().await?.is_none() {
+            self.compile(first.into(), None).await?;
+            source.write(first, "").await?;
+        }
+        let text = source.read().await?.unwrap_or_default();
+        Rules::start(self, source, text).await
+    }
+
+    pub(crate) async fn compile(
+        &self,
+        text: String,
+        last: Option<&RuleSet>,
+    ) -> Result<RuleSet, RulesError> {
+        if text.len() > MAX_TEXT {
+            return Err(RulesError::new("rules are at most 4 MiB"));
+        }
+        let file: File =
+            toml::from_str(&text).map_err(|error| RulesError::parsing(&text, &error))?;
+        let setting = |value: &Option<Text>| {
+            value
+                .as_ref()
+                .filter(|_| !self.is_offline)
+                .map(|value| expand(&text, value))
+                .transpose()
+        };
+        let (url, secret) =
+            (setting(&file.store)?, setting(&file.secret)?.filter(|secret| !secret.is_empty()));
+
+        let store = last
+            .map(|last| last.store.clone())
+            .unwrap_or_default()
+            .move_to(url.unwrap_or_default())
+            .await;
+        let store = store.map_err(|error| {
+            RulesError::at(&text, file.store.as_ref().map_or(0..0, Text::span), error)
+        })?;
+        let builder = |name: &str| {
+            let builder =
+                secret.iter().fold(store.give_to(Enforcer::builder(name)), EnforcerBuilder::secret);
+            self.each.iter().fold(builder, |builder, change| change(builder))
+        };
+        Compiler { text: &text, file: &file, builder: &builder, is_offline: self.is_offline }
+            .compile(store.clone())
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").finish_non_exhaustive()
+    }
+}

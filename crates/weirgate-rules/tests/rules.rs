@@ -1,0 +1,108 @@
+//! Loading and changing rules. The adapters' suite covers them at work.
+
+use weirgate_rules::{Action, Rules};
+
+async fn remaining(rules: &Rules) -> Option<u64> {
+    rules.current().budgets()[0].enforcer.enforce("alice", 1).await.remaining()
+}
+
+#[tokio::test]
+async fn a_mistake_is_refused_with_its_line_and_a_suggestion() {
+    for (second_line, words) in [
+        ("limts = '1/s'", "did you mean `limits`?"),
+        ("strategy = 'sliding_log'", "did you mean `sliding-log`?"),
+        ("fail = 'Closed'", "did you mean `closed`?"),
+        ("tiers.pro = 100", "a string in quotes, or a list of them"),
+        ("tiers.pro = '100 a fortnight'", "such as `100/1m`"),
+        (
+            "tiers.pro = '1/s'\noverride = [{ key = 'k', tier = 'pro' }, { key = 'j', tier = 'proo' }]",
+            "did you mean `pro`?",
+        ),
+        ("override = [{ key = 'k' }]", "either `tier` or `limits`"),
+        ("headers = ['draft-7', 'draft-11']", "choose one of them"),
+        ("key = { header = 'x api' }", "not the name of a header"),
+        ("proxies = { networks = '10.0.0.0/33' }", "CIDR"),
+        ("exempt.networks = ['office']", "CIDR"),
+        ("secret = '${WEIRGATE_UNSET}'", "`WEIRGATE_UNSET` is not set"),
+        ("store = 'ftp://me:hunter2@host'", "write `memory`"),
+        ("rule = [{ name = 'default', routes = '/a' }]", "is taken"),
+        ("rule = [{ name = 'a', routes = 'login' }]", "starts with `/`"),
+        ("rule = [{ name = 'a', routes = '/a' }, { name = 'b', routes = '/a' }]", "already listed"),
+        ("rule = [{ name = 'a', routes = '/a', shadow = true }]", "can set only `cost`"),
+        ("secret = hunter2", ""),
+    ] {
+        let error = Rules::loader()
+            .text(format!("limits = '5/min'\n{second_line}"))
+            .await
+            .expect_err(second_line);
+        assert_eq!(error.line(), Some(1 + second_line.lines().count()), "{error}");
+        assert!(
+            error.to_string().contains(words) && !error.to_string().contains("hunter2"),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
+    let rules = Rules::loader()
+        .text("\u{feff}# Limits\r\nlimits = [ \"1,000 / Day\", ]\r\n")
+        .await
+        .unwrap();
+    assert_eq!(remaining(&rules).await, Some(999));
+}
+
+#[tokio::test]
+async fn an_edited_file_is_followed_and_a_bad_edit_changes_nothing() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "limits = '10/day'").unwrap();
+    let rules = Rules::loader().file(&file).await.unwrap();
+    assert_eq!(remaining(&rules).await, Some(9));
+
+    for (bad, left) in [("", 8), ("limits = '20/dy'", 7)] {
+        std::fs::write(&file, bad).unwrap();
+        assert_eq!(rules.reload().await.err(), Some(rules.refused().unwrap()));
+        assert_eq!(remaining(&rules).await, Some(left));
+    }
+    std::fs::write(&file, "limits = '20/day'").unwrap();
+    let followed = async {
+        while rules.refused().is_some() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(30), followed).await.unwrap();
+    assert_eq!(remaining(&rules).await, Some(16));
+    assert!(rules.save("limits = '1/s'", "limits = '20/day'").await.is_err());
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn rules_in_sqlite_are_shared_and_no_edit_overwrites_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let open =
+        async |first| Rules::loader().sqlite(folder.path().join("rules.db"), first).await.unwrap();
+    let (one, other) = (open("limits = '10/day'").await, open("limits = '99/day'").await);
+    assert!(one.save("limits = 'many'", "limits = '10/day'").await.is_err());
+    one.save("limits = '20/day'", "limits = '10/day'").await.unwrap();
+    assert!(other.save("limits = '30/day'", "limits = '10/day'").await.is_err());
+    other.reload().await.unwrap();
+    assert_eq!(remaining(&other).await, Some(19));
+}
+
+#[tokio::test]
+async fn an_operator_reaches_the_key_under_every_budget() {
+    let text = "limits = '2/day'\nrule = [{ name = 'login', routes = '/login', limits = '1/day' }]";
+    let rules = Rules::loader().text(text).await.unwrap();
+    assert_eq!(remaining(&rules).await, Some(1));
+    for (action, allowed, used) in [
+        (Action::Block(std::time::Duration::MAX), false, 1),
+        (Action::Unblock, true, 1),
+        (Action::Reset, true, 0),
+    ] {
+        let standings = rules.current().act(" alice ", action).await.unwrap();
+        assert_eq!(
+            (standings[0].usage[0].used(), standings[0].allowed, standings[1].allowed),
+            (Some(used), allowed, allowed)
+        );
+    }
+}

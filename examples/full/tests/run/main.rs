@@ -1,0 +1,113 @@
+//! Runs the example, and its dashboard.
+
+#[cfg(feature = "servers")]
+mod browser;
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use weirgate_tests::{Process, eventually, free_address, get, post};
+
+const TOKEN: &str = "a-token-for-tests";
+
+struct Example {
+    app: SocketAddr,
+    admin: SocketAddr,
+    _process: Process,
+    _folder: tempfile::TempDir,
+}
+
+impl Example {
+    async fn start(redis_url: &str) -> Self {
+        let (app, admin, folder) = (free_address(), free_address(), tempfile::tempdir().unwrap());
+        let mut command = Command::new(env!("CARGO_BIN_EXE_example-full"));
+        command.env("PORT", app.port().to_string()).env("ADMIN_PORT", admin.port().to_string());
+        command
+            .env("ADMIN_TOKEN", TOKEN)
+            .env("REDIS_URL", redis_url)
+            .env("RULES_DB", folder.path().join("rules.db"));
+        Self { app, admin, _process: Process::serve(&mut command, app).await, _folder: folder }
+    }
+
+    async fn api(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
+        let call =
+            post(path, body.to_string()).method(method).with("content-type", "application/json");
+        let reply = call.with("authorization", format!("Bearer {TOKEN}")).send(self.admin).await;
+        (reply.status, serde_json::from_str(&reply.body).unwrap())
+    }
+}
+
+#[tokio::test]
+async fn it_runs_with_no_servers_and_the_api_tells_and_changes_what_happens() {
+    let example = Example::start("").await;
+    let pro = || get("/").with("x-api-key", "demo-pro").from(2).send(example.app);
+    assert_eq!(pro().await.field("ratelimit-limit"), "600");
+    for status in [200, 200, 200, 429] {
+        assert_eq!(get("/export/all").send(example.app).await.status, status);
+    }
+    let overview = async || example.api("GET", "/api/overview", Value::Null).await.1;
+    eventually("the refusal shows", async || {
+        overview().await["limited"][0]["key"] == "ip:127.0.0.1"
+    })
+    .await;
+
+    for (action, status) in [("block", 429), ("unblock", 200)] {
+        let (_, answer) =
+            example.api("POST", "/api/key", json!({ "key": "demo-pro", "action": action })).await;
+        assert_eq!((&answer["budgets"][0]["tier"], pro().await.status), (&json!("pro"), status));
+    }
+    let text =
+        example.api("GET", "/api/rules", Value::Null).await.1["text"].as_str().unwrap().to_owned();
+    for (new, status, limit) in
+        [("lots", 422, "600"), ("700/min", 200, "700"), ("800/min", 422, "700")]
+    {
+        let edit = json!({ "text": text.replace("600/min", new), "based_on": text });
+        assert_eq!(example.api("PUT", "/api/rules", edit).await.0, status);
+        assert_eq!(pro().await.field("ratelimit-limit"), limit);
+    }
+}
+
+#[tokio::test]
+async fn the_api_needs_the_token_in_its_header_and_lets_no_other_site_in() {
+    let example = Example::start("").await;
+    for (method, path) in [
+        ("GET", "/api/overview"),
+        ("GET", "/api/rules"),
+        ("PUT", "/api/rules"),
+        ("POST", "/api/key"),
+        ("OPTIONS", "/api/key"),
+    ] {
+        let call = get(&format!("{path}?token={TOKEN}"))
+            .method(method)
+            .with("origin", "https://example.com");
+        for call in [
+            call.clone().with("cookie", format!("token={TOKEN}")),
+            call.with("authorization", "Bearer wrong"),
+        ] {
+            let reply = call.send(example.admin).await;
+            assert_eq!((reply.status, &*reply.field("access-control-allow-origin")), (401, ""));
+        }
+    }
+    assert!(
+        get("/")
+            .send(example.admin)
+            .await
+            .field("content-security-policy")
+            .contains("default-src 'none'")
+    );
+}
+
+#[cfg(feature = "servers")]
+#[tokio::test]
+async fn with_a_redis_url_two_instances_share_their_counts() {
+    let redis = weirgate_tests::redis::Redis::start().await;
+    for left in ["4", "3"] {
+        let example = Example::start(&redis.url()).await;
+        assert_eq!(post("/login", "").send(example.app).await.field("ratelimit-remaining"), left);
+        assert_eq!(
+            example.api("GET", "/api/overview", Value::Null).await.1["store"]["health"]["backend"],
+            "redis"
+        );
+    }
+}
