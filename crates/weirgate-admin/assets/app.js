@@ -8,7 +8,7 @@
 /**
  * @typedef {{ from: number, step: number, series: Counts[], rules: { rule: string, tier: string, counts: Counts }[],
  *   heaviest: KeyCount[], limited: KeyCount[], store: Store, refused: string | null }} Overview
- * @typedef {{ name: string, cost: number, budget: string, limits: string[], tiers: Record<string, string[]> }} Rule
+ * @typedef {{ rule: string, cost: number, budget: string, limits: string, tiers: Record<string, string> }} Rule
  * @typedef {{ text: string, editable: boolean, rules: Rule[] }} Rules
  * @typedef {{ budget: string, tier: string | null, allowed: boolean, blocked: boolean, retry_after: number | null,
  *   usage: { name: string, used: number, limit: number }[] }} Standing
@@ -117,11 +117,9 @@ async function refresh() {
 
 /** @param {Rules} rules */
 function showRules({ text, editable, rules }) {
-  /** @param {string[]} limits */
-  const list = (limits) => limits.join(", ") || "unlimited";
-  const rows = rules.flatMap(({ name, cost, budget, limits, tiers }) => {
+  const rows = rules.flatMap(({ rule: name, cost, budget, limits, tiers }) => {
     if (budget !== name) return [[name, "", cost ? `those of ${budget}` : "none", cost]];
-    return [[name, "default", list(limits), cost], ...Object.entries(tiers).map(([tier, own]) => ["", tier, list(own), cost])];
+    return [[name, "default", limits, cost], ...Object.entries(tiers).map(([tier, own]) => ["", tier, own, cost])];
   });
   table("rules", ["Rule", "Tier", "Limits", "Cost"], rows);
   Object.assign(byId("text"), { value: (rulesText = text), readOnly: !editable });

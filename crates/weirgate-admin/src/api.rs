@@ -7,7 +7,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirgate::{Clock, Enforcer, SystemClock};
+use weirgate::{Clock, SystemClock};
 use weirgate_analytics::Ranking;
 
 use crate::{Admin, Failure};
@@ -51,18 +51,9 @@ pub(crate) async fn overview(
 }
 
 pub(crate) async fn rules(State(admin): State<Admin>) -> Json<Value> {
-    let limits = |enforcer: &Enforcer| {
-        Vec::from_iter(enforcer.quotas().iter().map(|(_, quota)| quota.to_string()))
-    };
     let set = admin.rules.current();
-    let rules = set.rules().iter().map(|rule| {
-        let budget = set.budget_of(rule);
-        let tiers: BTreeMap<_, _> = budget.tiers.iter().map(|tier| (tier, limits(&budget.enforcer.plan(tier)))).collect();
-        json!({ "name": rule.name, "cost": rule.cost, "budget": budget.enforcer.name(), "limits": limits(&budget.enforcer), "tiers": tiers })
-    });
-    Json(
-        json!({ "text": set.text(), "editable": admin.rules.is_editable(), "rules": Vec::from_iter(rules) }),
-    )
+    let rules = Vec::from_iter(set.rules().iter().map(|rule| set.summary(rule)));
+    Json(json!({ "text": set.text(), "editable": admin.rules.is_editable(), "rules": rules }))
 }
 
 #[derive(Deserialize)]

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use sqlx::SqlitePool;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 
 use crate::Error;
 use crate::flush::Backlog;
@@ -56,10 +56,7 @@ pub enum Ranking {
 
 pub(crate) async fn open(path: Option<&Path>) -> Result<SqlitePool, Error> {
     let options = match path {
-        Some(path) => SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal),
+        Some(path) => SqliteConnectOptions::new().filename(path).create_if_missing(true),
         None => "sqlite::memory:".parse()?,
     };
     let options =
@@ -71,10 +68,17 @@ pub(crate) async fn open(path: Option<&Path>) -> Result<SqlitePool, Error> {
         .max_lifetime(None)
         .test_before_acquire(false);
     let pool = pool.connect_with(options).await?;
-    match sqlx::query_scalar("PRAGMA user_version").fetch_one(&pool).await? {
-        0 => _ = sqlx::raw_sql(include_str!("schema.sql")).execute(&pool).await?,
-        VERSION => {}
-        newer => {
+    let survey = "SELECT user_version, (SELECT count(*) FROM sqlite_schema), \
+        (SELECT count(*) FROM sqlite_schema WHERE name = 'top_keys') FROM pragma_user_version";
+    match sqlx::query_as::<_, (i64, i64, i64)>(survey).fetch_one(&pool).await? {
+        (0, 0, _) => _ = sqlx::raw_sql(include_str!("schema.sql")).execute(&pool).await?,
+        (_, _, 0) => {
+            return Err(Error::Configuration(
+                "this database holds something other than analytics".into(),
+            ));
+        }
+        (VERSION, ..) => {}
+        (newer, ..) => {
             return Err(Error::Configuration(
                 format!("these analytics are in format {newer}, from a newer version").into(),
             ));

@@ -1,3 +1,6 @@
+PRAGMA journal_mode = WAL;
+BEGIN;
+
 -- Minutes and hours count from the Unix epoch.
 CREATE TABLE IF NOT EXISTS traffic (
     minute   INTEGER NOT NULL,
@@ -21,3 +24,4 @@ CREATE TABLE IF NOT EXISTS top_keys (
 );
 
 PRAGMA user_version = 1;
+COMMIT;

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weirgate::Enforcer;
 use weirgate_analytics::{Analytics, Ranking};
-use weirgate_rules::{Action, Loader, Rule, RuleSet, Rules};
+use weirgate_rules::{Action, Loader, Rule, RuleSet, Rules, Summary};
 
 use crate::{Output, Result, Target};
 
@@ -27,30 +26,15 @@ fn existing(path: &Path) -> Result<&Path> {
 }
 
 fn describe(set: &RuleSet, rule: &Rule) -> (String, Value) {
-    let limits = |enforcer: &Enforcer| {
-        Vec::from_iter(enforcer.quotas().iter().map(|(_, quota)| quota.to_string()))
+    let summary = set.summary(rule);
+    let Summary { rule, cost, budget, limits, tiers, .. } = &summary;
+    let tiers =
+        String::from_iter(tiers.iter().map(|(tier, limits)| format!("\n  tier {tier}: {limits}")));
+    let text = match cost {
+        0 => format!("{rule}: free"),
+        _ => format!("{rule}: costs {cost} of `{budget}`, which is {limits}{tiers}"),
     };
-    let list =
-        |limits: &[String]| if limits.is_empty() { "unlimited".into() } else { limits.join(", ") };
-    let budget = set.budget_of(rule);
-    let (name, own) = (budget.enforcer.name(), limits(&budget.enforcer));
-    let tiers: Vec<_> = budget
-        .tiers
-        .iter()
-        .map(|tier| (tier.clone(), limits(&budget.enforcer.plan(tier))))
-        .collect();
-
-    let text = match rule.cost {
-        0 => format!("{}: free", rule.name),
-        cost => tiers.iter().fold(
-            format!("{}: costs {cost} of `{name}`, which is {}", rule.name, list(&own)),
-            |text, (tier, limits)| format!("{text}\n  tier {tier}: {}", list(limits)),
-        ),
-    };
-    (
-        text,
-        json!({ "rule": rule.name, "cost": rule.cost, "budget": name, "limits": own, "tiers": Value::from_iter(tiers) }),
-    )
+    (text, json!(summary))
 }
 
 pub(crate) async fn check(rules: &Path) -> Result<Output> {
@@ -66,9 +50,12 @@ pub(crate) async fn check(rules: &Path) -> Result<Output> {
 
 pub(crate) async fn explain(rules: &Path, method: &str, target: &str) -> Result<Output> {
     let set = load(Rules::loader().offline(), rules).await?.current();
-    let (text, json) =
-        describe(&set, set.rule_for(&method.to_uppercase(), crate::log::path_of(target)));
-    Ok(Output { text, json, is_all_well: true })
+    let rules = set
+        .rules_for(&method.to_uppercase(), crate::log::path_of(target))
+        .map(|rule| describe(&set, rule))
+        .collect::<Vec<_>>();
+    let (texts, rules): (Vec<_>, Vec<_>) = rules.into_iter().unzip();
+    Ok(Output { text: texts.join("\n"), json: json!({ "rules": rules }), is_all_well: true })
 }
 
 pub(crate) async fn act(target: Target, action: Action) -> Result<Output> {

@@ -38,7 +38,7 @@ Exit codes:
 enum Command {
     /// Check the rules, without the environment or the store
     Check { rules: PathBuf },
-    /// Tell which rule a request falls under, and at what cost
+    /// Tell which rules a request falls under, and at what cost
     Explain { rules: PathBuf, method: String, path: String },
     /// Run an nginx or Apache access log through the rules, on its own clock
     Replay {

@@ -108,6 +108,7 @@ fn replay(
 ) -> std::io::Result<Reading> {
     let (mut reading, mut parser, mut buffer, mut now) =
         (Reading::default(), Parser::default(), Vec::new(), Duration::ZERO);
+    let mut number = 0;
     loop {
         buffer.clear();
         match input.by_ref().take(MAX_LINE).read_until(b'\n', &mut buffer)? as u64 {
@@ -116,8 +117,8 @@ fn replay(
             MAX_LINE if !buffer.ends_with(b"\n") => drop(input.skip_until(b'\n')?),
             _ => {}
         }
-        reading.lines += 1;
         let line = buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&buffer).trim_ascii();
+        (number, reading.lines) = (number + 1, reading.lines + u64::from(!line.is_empty()));
         match parser.parse(line) {
             Ok(entry) => {
                 if entry.time > now {
@@ -135,7 +136,7 @@ fn replay(
                         .escape_ascii()
                         .to_string()
                         .replace("\\\"", "\"");
-                    reading.examples.push(Unparsed { line: reading.lines, reason, text });
+                    reading.examples.push(Unparsed { line: number, reason, text });
                 }
             }
         }

@@ -85,7 +85,7 @@ fn a_log_is_replayed_on_its_own_clock_from_a_file_gzip_or_stdin() {
         assert_eq!(
             report["rules"],
             json!([
-                { "rule": "default", "requests": 4, "limited": 1, "shadowed": 0, "keys": [{ "key": "ip:192.0.2.1", "refusals": 1 }] },
+                { "rule": "default", "requests": 5, "limited": 1, "shadowed": 0, "keys": [{ "key": "ip:192.0.2.1", "refusals": 1 }] },
                 { "rule": "login", "requests": 2, "limited": 1, "shadowed": 0, "keys": [{ "key": "ip:2001:db8::", "refusals": 1 }] },
             ])
         );
@@ -125,6 +125,7 @@ async fn a_key_is_managed_in_the_store_that_the_app_counts_in_and_top_reads_its_
         ("peek rules.toml ip:192.0.2.1 --json", 1, r#""blocked":true"#),
         ("unblock rules.toml 192.0.2.1", 0, "default: allowed"),
         ("top analytics.db --limited", 0, "2          1  login            ip:192.0.2.1"),
+        ("top limits.db", 4, "something other than analytics"),
         ("top absent.db", 4, "no file absent.db"),
     ] {
         let (exit, output) = run(&folder, line, b"");

@@ -13,6 +13,7 @@ use crate::unavailable;
 
 const NAME: &str = "kv";
 const BETWEEN_WRITES: Duration = Duration::from_secs(1);
+const LONGEST_SYNC: Duration = Duration::from_secs(3);
 const MIN_TTL: Duration = Duration::from_secs(60);
 
 /// How many windows an isolate remembers.
@@ -68,7 +69,8 @@ struct Tally {
     /// The most that KV is known to have held, and what this isolate has yet to add.
     shared: u64,
     unsent: u64,
-    synced_at: Option<Duration>,
+    /// When the next sync may start.
+    due: Duration,
 }
 
 impl<K: Kv> KvStore<K> {
@@ -115,10 +117,11 @@ impl<K: Kv> CountAndExpire for Tallies<K> {
         let (known, unsent) = {
             let (mut tally, now) = (lock(&tally), self.clock.now());
             tally.unsent = tally.unsent.saturating_add(by);
-            if tally.synced_at.is_some_and(|then| now.abs_diff(then) < BETWEEN_WRITES) {
+            if now < tally.due {
                 return Ok(tally.shared.saturating_add(tally.unsent));
             }
-            tally.synced_at = Some(now);
+            // Two at once would add the same units twice. One that is cancelled or fails is waited out.
+            tally.due = now + LONGEST_SYNC;
             (tally.shared, tally.unsent)
         };
         let stored = self.read(key).await?.max(known);
@@ -127,6 +130,7 @@ impl<K: Kv> CountAndExpire for Tallies<K> {
         let is_written = self.kv.put(key, total.to_string(), ttl.max(MIN_TTL)).await.is_ok();
 
         let mut tally = lock(&tally);
+        tally.due = self.clock.now() + BETWEEN_WRITES;
         tally.shared = tally.shared.max(if is_written { total } else { stored });
         tally.unsent = tally.unsent.saturating_sub(if is_written { unsent } else { 0 });
         Ok(total)

@@ -37,9 +37,9 @@ pub struct DynamoDbStore {
 }
 
 struct Table {
-    reader: Client,
     /// It never retries: after a lost reply, a second write would read as a lost race, and be charged again.
-    writer: Client,
+    /// And backing off from a throttled read would miss the deadline, and so pass for an outage.
+    client: Client,
     name: String,
     is_tried: Arc<AtomicBool>,
 }
@@ -47,16 +47,11 @@ struct Table {
 impl DynamoDbStore {
     /// A store on the named table. It does not contact DynamoDB yet.
     pub fn new(client: &Client, table: impl Into<String>) -> Self {
-        let writer = Client::from_conf(
+        let client = Client::from_conf(
             client.config().to_builder().retry_config(RetryConfig::disabled()).build(),
         );
         let is_tried = Arc::<AtomicBool>::default();
-        let table = Table {
-            reader: client.clone(),
-            writer,
-            name: table.into(),
-            is_tried: is_tried.clone(),
-        };
+        let table = Table { client, name: table.into(), is_tried: is_tried.clone() };
         Self { store: SwappingStore::new(table), is_tried }
     }
 }
@@ -84,7 +79,7 @@ impl CompareAndSet for Table {
 
     async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let read =
-            self.reader.get_item().table_name(&self.name).key("pk", AttributeValue::S(key.into()));
+            self.client.get_item().table_name(&self.name).key("pk", AttributeValue::S(key.into()));
         let output = read.consistent_read(true).send().await;
         self.is_tried.store(true, Relaxed);
         // An item with no record reads as an empty one, which is refused as foreign.
@@ -104,7 +99,7 @@ impl CompareAndSet for Table {
         ttl: Duration,
     ) -> Result<bool, StoreError> {
         let write = self
-            .writer
+            .client
             .put_item()
             .table_name(&self.name)
             .item("pk", AttributeValue::S(key.into()))

@@ -37,7 +37,8 @@ async fn rival_instances_admit_exactly_the_limit_and_expiry_does_not_wait_for_th
     let instances = [(); 3].map(|()| daily(store(&moto, "limits"), &clock));
     for _day in 0..2 {
         let mut calls = tokio::task::JoinSet::new();
-        for instance in instances.iter().cycle().take(30).cloned() {
+        for call in 0..30 {
+            let instance = instances[call % 3].clone();
             calls.spawn(async move { instance.enforce("key", 1).await });
         }
         let verdicts = calls.join_all().await;

@@ -11,7 +11,7 @@ use weirgate::{
 
 use crate::error::{RulesError, suggestion};
 use crate::model::{self, File, KeySource, List, Text};
-use crate::ruleset::{Budget, Rule, RuleSet, key};
+use crate::ruleset::{Budget, Rule, RuleSet, TRIAL, key};
 use crate::store::Opened;
 
 const DEFAULT: &str = "default";
@@ -64,11 +64,7 @@ impl Compiler<'_> {
             self.add(&mut set, rule)?;
         }
         if let Some(paths) = &file.exempt.paths {
-            self.route(
-                &mut set,
-                paths,
-                Rule { name: EXEMPT.into(), cost: 0, budget: 0, strictness: -1.0 },
-            )?;
+            self.route(&mut set, paths, Rule { name: EXEMPT.into(), cost: 0, budget: 0 })?;
         }
         if let Some(networks) = &file.exempt.networks {
             self.at(networks, crate::mount::check(&set, &set.budgets[0]))?;
@@ -78,6 +74,9 @@ impl Compiler<'_> {
 
     fn add(&self, set: &mut RuleSet, rule: &model::Rule) -> Result<(), RulesError> {
         let (name, cost) = (rule.name.get_ref(), rule.cost.unwrap_or(1));
+        if name.trim().is_empty() {
+            return self.at(&rule.name, Err("a rule needs a name"));
+        }
         if name == EXEMPT || set.rules.iter().any(|other| other.name == *name) {
             return self.at(&rule.name, Err(format!("the name `{name}` is taken")));
         }
@@ -99,14 +98,7 @@ impl Compiler<'_> {
             }
             None => 0,
         };
-        let seconds_a_unit = |(_, quota): &(&str, Quota)| match quota.period() {
-            Period::Span(span) => span.as_secs_f64() / quota.limit() as f64,
-            Period::Months(months) => f64::from(months) * 2.6e6 / quota.limit() as f64,
-        };
-        let slowest =
-            set.budgets[budget].enforcer.quotas().iter().map(seconds_a_unit).fold(0.0, f64::max);
-        let strictness = if cost == 0 || rule.shadow { 0.0 } else { slowest * cost as f64 };
-        self.route(set, &rule.routes, Rule { name: name.clone(), cost, budget, strictness })
+        self.route(set, &rule.routes, Rule { name: name.clone(), cost, budget })
     }
 
     fn route(
@@ -159,7 +151,10 @@ impl Compiler<'_> {
             self.file.overrides.iter().enumerate()
         {
             let tier = match (tier, limits) {
-                (Some(tier), None) => self.known_tier(tier)?,
+                (Some(tier), None) => match self.known_tier(tier)? {
+                    name if rule.tiers.contains_key(&name) => name,
+                    _ => continue,
+                },
                 (None, Some(limits)) if is_default => {
                     let name = format!("override-{}", index + 1);
                     add_tier(&name, limits).map(|()| name)?
@@ -188,7 +183,7 @@ impl Compiler<'_> {
         }
         let (key, tiers) =
             (source.map(|source| source.get_ref().clone()), rule.tiers.keys().cloned().collect());
-        Ok(Budget { enforcer, tiers, key, overrides: overrides.into() })
+        Ok(Budget { enforcer, tiers, key, is_shadow: rule.shadow, overrides: overrides.into() })
     }
 
     /// A limit is named for its period, so that a new number, or a new tier, keeps its counts.
@@ -198,12 +193,16 @@ impl Compiler<'_> {
         limits: &Spanned<List>,
         shadows: Option<&Spanned<List>>,
     ) -> Result<Plan, RulesError> {
-        if limits.get_ref().0 == ["unlimited"] {
+        let is_unlimited =
+            matches!(&*limits.get_ref().0, [only] if only.trim().eq_ignore_ascii_case("unlimited"));
+        if is_unlimited && shadows.is_none() {
             return Ok(Plan::unlimited());
         }
         let mut plan = Plan::new();
-        for (list, is_trial) in
-            [(limits, false)].into_iter().chain(shadows.map(|list| (list, true)))
+        for (list, is_trial) in (!is_unlimited)
+            .then_some((limits, false))
+            .into_iter()
+            .chain(shadows.map(|list| (list, true)))
         {
             for (index, text) in list.get_ref().0.iter().enumerate() {
                 let mut quota: Quota = self.at(list, text.parse())?;
@@ -217,7 +216,7 @@ impl Compiler<'_> {
 
                 let written = quota.to_string();
                 let period = written.split_once('/').map_or(&*written, |(_, period)| period);
-                let name = if is_trial { format!("{period}-trial") } else { period.into() };
+                let name = if is_trial { format!("{period}{TRIAL}") } else { period.into() };
                 plan = if is_trial || rule.shadow {
                     plan.shadow(name, quota)
                 } else {

@@ -12,7 +12,7 @@
 //!     routes = ["GET /export/*"]
 //!     cost = 20
 //! "#).await?;
-//! assert_eq!(rules.current().rule_for("GET", "/export/all").cost, 20);
+//! assert_eq!(rules.current().rules_for("GET", "/export/all").next().unwrap().cost, 20);
 //! # Ok(()) }
 //! ```
 //!
@@ -35,7 +35,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 pub use error::RulesError;
 pub use loader::Loader;
-pub use ruleset::{Budget, Rule, RuleSet};
+pub use ruleset::{Budget, Rule, RuleSet, Summary};
 use source::Source;
 pub use standing::{Action, Standing};
 
@@ -100,7 +100,11 @@ impl Rules {
         let _changing = self.0.changing.lock().await;
         let current = self.current();
         let next = self.0.loader.compile(text.into(), Some(&current)).await?;
-        if current.text != based_on || !self.0.source.write(text, based_on).await? {
+        // A text that was refused must not stand in the way of its own repair.
+        let latest = if self.refused().is_some() { self.0.source.read().await? } else { None };
+        if current.text != based_on
+            || !self.0.source.write(text, latest.as_deref().unwrap_or(based_on)).await?
+        {
             return Err(RulesError::new("someone else has changed the rules: load them again"));
         }
         self.0.current.store(next.into());

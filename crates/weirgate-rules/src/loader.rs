@@ -50,7 +50,7 @@ impl Loader {
     /// yet, they start as `first`.
     #[cfg(feature = "sqlite")]
     pub async fn sqlite(self, path: impl AsRef<Path>, first: &str) -> Result<Rules, RulesError> {
-        let source = Source::sqlite(path.as_ref()).await?;
+        let source = Source::sqlite(path.as_ref());
         if source.read().await?.is_none() {
             self.compile(first.into(), None).await?;
             source.write(first, "").await?;

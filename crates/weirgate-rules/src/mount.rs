@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
-use weirgate::gate::{Framework, Gate, Options, Rulebook};
+use weirgate::gate::{Framework, Gate, Options, Rulebook, Step};
 use weirgate::{ConfigError, Enforcer};
 
 use crate::model::KeySource;
@@ -34,19 +34,19 @@ struct Gates<F: Framework> {
 }
 
 impl<F: Framework> Rulebook<F> for Mounted<F> {
-    fn gate_for(&self, base: &Gate<F>, request: &F::Request<'_>) -> Gate<F> {
+    fn start(&self, base: &Gate<F>, request: &F::Request<'_>) -> Step<F> {
         let set = self.rules.0.current.load();
         if let Some(gates) =
             self.gates.load().as_ref().filter(|gates| Arc::ptr_eq(&gates.set, &set))
         {
-            return gates.choose(base, request);
+            return gates.start(base, request);
         }
         let gates = Arc::new(Gates {
             set: set.clone(),
             by_rule: set.rules.iter().map(|_| OnceLock::new()).collect(),
         });
         self.gates.store(Some(gates.clone()));
-        gates.choose(base, request)
+        gates.start(base, request)
     }
 
     fn for_another_gate(&self) -> Box<dyn Rulebook<F>> {
@@ -55,8 +55,13 @@ impl<F: Framework> Rulebook<F> for Mounted<F> {
 }
 
 impl<F: Framework> Gates<F> {
-    fn choose(&self, base: &Gate<F>, request: &F::Request<'_>) -> Gate<F> {
-        let index = self.set.index_for(F::method(request), F::path(request));
+    fn start(&self, base: &Gate<F>, request: &F::Request<'_>) -> Step<F> {
+        let indices = self.set.indices_for(F::method(request), F::path(request));
+        let start = |index| self.gate(base, index).start(request);
+        indices[1..].iter().fold(start(indices[0]), |step, index| step.and(|| start(*index)))
+    }
+
+    fn gate(&self, base: &Gate<F>, index: usize) -> &Gate<F> {
         let build = || {
             let (rule, set) = (&self.set.rules[index], &self.set);
             let budget = set.budget_of(rule);
@@ -65,7 +70,7 @@ impl<F: Framework> Gates<F> {
             // The settings were checked when the rules were loaded.
             configure(gate.clone(), set, budget).unwrap_or(gate)
         };
-        self.by_rule[index].get_or_init(build).clone()
+        self.by_rule[index].get_or_init(build)
     }
 }
 
@@ -78,6 +83,8 @@ fn configure<F: Framework>(
         None => gate,
         Some(KeySource::Address) => gate.key(|_| None),
         Some(KeySource::Global) => gate.key_global(),
+        // The app's own lookup or address limit stays.
+        Some(KeySource::Header(name)) if gate.is_keyed_by(name) => gate,
         Some(KeySource::Header(name)) => gate.key_header(name)?,
         Some(KeySource::VerifiedHeader(name)) => gate.key_verified_header(name)?,
     };

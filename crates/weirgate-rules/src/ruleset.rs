@@ -1,13 +1,18 @@
 //! The rules, checked and ready to apply.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use weirgate::gate::Routes;
 use weirgate::{Enforcer, Key, Proxies};
 
 use crate::model::KeySource;
 use crate::store::Opened;
+
+/// Ends the name of each of a budget's `shadow_limits`.
+pub(crate) const TRIAL: &str = "-trial";
 
 /// One version of the rules.
 pub struct RuleSet {
@@ -30,8 +35,6 @@ pub struct Rule {
     /// What a request costs.
     pub cost: u64,
     pub(crate) budget: usize,
-    /// The seconds that one request takes to earn back.
-    pub(crate) strictness: f64,
 }
 
 /// The default limits, or those of a rule that has its own.
@@ -39,10 +42,26 @@ pub struct Rule {
 pub struct Budget {
     /// Its enforcer, which has its name, and a plan for each tier.
     pub enforcer: Enforcer,
-    /// The names of its tiers.
-    pub tiers: Vec<String>,
+    pub(crate) tiers: Vec<String>,
+    pub(crate) is_shadow: bool,
     pub(crate) key: Option<KeySource>,
     pub(crate) overrides: Arc<HashMap<Key<'static>, String>>,
+}
+
+/// A rule and the limits that it spends.
+#[derive(Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Summary<'a> {
+    /// The rule's name.
+    pub rule: &'a str,
+    /// What a request costs.
+    pub cost: u64,
+    /// The budget's name.
+    pub budget: &'a str,
+    /// Its default limits.
+    pub limits: String,
+    /// The limits of each of its tiers.
+    pub tiers: BTreeMap<&'a str, String>,
 }
 
 impl RuleSet {
@@ -66,25 +85,56 @@ impl RuleSet {
         self.store.is_shared()
     }
 
-    /// The budget that a rule of this set spends.
-    pub fn budget_of(&self, rule: &Rule) -> &Budget {
+    pub(crate) fn budget_of(&self, rule: &Rule) -> &Budget {
         &self.budgets[rule.budget]
     }
 
-    /// The rule with the most specific route. A path that can be read in several ways gets the strictest.
-    pub fn rule_for(&self, method: &str, path: &str) -> &Rule {
-        &self.rules[self.index_for(method, path)]
+    /// A rule of this set, for people and for JSON.
+    pub fn summary<'a>(&'a self, rule: &'a Rule) -> Summary<'a> {
+        let budget = self.budget_of(rule);
+        let tiers =
+            budget.tiers.iter().map(|tier| (tier.as_str(), budget.limits(Some(tier)))).collect();
+        Summary {
+            rule: &rule.name,
+            cost: rule.cost,
+            budget: budget.enforcer.name(),
+            limits: budget.limits(None),
+            tiers,
+        }
     }
 
-    pub(crate) fn index_for(&self, method: &str, path: &str) -> usize {
-        let readings = self.routes.readings(method, path).map(|found| found.copied().unwrap_or(0));
-        readings
-            .max_by(|a, b| self.rules[*a].strictness.total_cmp(&self.rules[*b].strictness))
-            .unwrap_or(0)
+    /// The rule with the most specific route. A path that routers can read in several ways falls under the
+    /// dearest rule of each budget that a reading leads to.
+    pub fn rules_for(&self, method: &str, path: &str) -> impl Iterator<Item = &Rule> {
+        self.indices_for(method, path).into_iter().map(|index| &self.rules[index])
+    }
+
+    /// There is at least one, and the default budget's comes first.
+    pub(crate) fn indices_for(&self, method: &str, path: &str) -> SmallVec<[usize; 3]> {
+        let mut indices: SmallVec<[usize; 3]> =
+            self.routes.readings(method, path).map(|found| found.copied().unwrap_or(0)).collect();
+        indices.sort_unstable_by_key(|index| {
+            (self.rules[*index].budget, Reverse(self.rules[*index].cost))
+        });
+        indices.dedup_by_key(|index| self.rules[*index].budget);
+        if indices.is_empty() {
+            indices.push(0);
+        }
+        indices
     }
 }
 
 impl Budget {
+    /// The limits of a tier, or else the default ones, as people read them.
+    fn limits(&self, tier: Option<&str>) -> String {
+        let quotas = self.enforcer.plan(tier.unwrap_or_default()).quotas();
+        let mark =
+            |name: &str| if self.is_shadow || name.ends_with(TRIAL) { " (shadow)" } else { "" };
+        let limits: Vec<_> =
+            quotas.iter().map(|(name, quota)| format!("{quota}{}", mark(name))).collect();
+        if limits.is_empty() { "unlimited".into() } else { limits.join(", ") }
+    }
+
     /// The key that an operator means: as [`Key::typed`] reads it, or else the value of this budget's key
     /// header, or else text.
     pub fn key<'a>(&self, typed: &'a str) -> Key<'a> {

@@ -14,18 +14,12 @@ pub(crate) enum Source {
 
 impl Source {
     #[cfg(feature = "sqlite")]
-    pub(crate) async fn sqlite(path: &std::path::Path) -> Result<Self, RulesError> {
+    pub(crate) fn sqlite(path: &std::path::Path) -> Self {
         let options =
             sqlx::sqlite::SqliteConnectOptions::new().filename(path).create_if_missing(true);
-        let pool =
-            sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect_lazy_with(options);
-        let schema = "CREATE TABLE IF NOT EXISTS weirgate_rules_v1 \
-            (revision INTEGER PRIMARY KEY, saved_at INTEGER NOT NULL DEFAULT (unixepoch()), toml TEXT NOT NULL)";
-        sqlx::query(schema)
-            .execute(&pool)
-            .await
-            .map_err(|error| RulesError::new(format!("{}: {error}", path.display())))?;
-        Ok(Self::Sqlite(pool))
+        Self::Sqlite(
+            sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect_lazy_with(options),
+        )
     }
 
     pub(crate) async fn read(&self) -> Result<Option<String>, RulesError> {
@@ -42,7 +36,14 @@ impl Source {
                 let latest = sqlx::query_scalar(
                     "SELECT toml FROM weirgate_rules_v1 ORDER BY revision DESC LIMIT 1",
                 );
-                latest.fetch_optional(pool).await.map_err(RulesError::new)
+                match latest.fetch_optional(pool).await {
+                    Err(sqlx::Error::Database(error))
+                        if error.message().starts_with("no such table") =>
+                    {
+                        Ok(None)
+                    }
+                    text => text.map_err(RulesError::new),
+                }
             }
         }
     }
@@ -58,6 +59,9 @@ impl Source {
             ))),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(pool) => {
+                let create = "CREATE TABLE IF NOT EXISTS weirgate_rules_v1 (revision INTEGER PRIMARY KEY, \
+                    saved_at INTEGER NOT NULL DEFAULT (unixepoch()), toml TEXT NOT NULL)";
+                sqlx::query(create).execute(pool).await.map_err(RulesError::new)?;
                 let insert = "INSERT INTO weirgate_rules_v1 (toml) SELECT ? \
                     WHERE ? = coalesce((SELECT toml FROM weirgate_rules_v1 ORDER BY revision DESC LIMIT 1), '')";
                 let done = sqlx::query(insert).bind(text).bind(based_on).execute(pool).await;

@@ -45,6 +45,8 @@ pub(crate) async fn mounted_rules_decide_and_are_swapped_live<A: Adapter>() {
             (get("/").from(4), "200 100 99"),
             (post("/sign-up", ""), "200 1 0"),
             (post("/%73ign-up", "").from(2), "429 1 0"),
+            (post("/sign-up/", "").from(2), "429 1 0"),
+            (get("/trial/../export/all"), "429 10 1"),
         ])
         .await;
     assert_eq!(server.send(get("/export/all")).await.body, "no");

@@ -114,8 +114,15 @@ impl<F: Framework> Config<F> {
         address: Option<Key<'static>>,
         ruling: &mut Ruling<'_>,
     ) {
-        let (address_enforcer, address_has_own_limit) = match &self.identity.source {
-            Source::Header(_, Some(own)) => (own, true),
+        let address_plan = self
+            .plans_by_key
+            .as_deref()
+            .zip(address.as_ref())
+            .and_then(|(plans, address)| plan_of(plans, address));
+        let address_plan = address_plan.map(|name| self.enforcer.plan(name));
+        let (address_enforcer, address_has_own_limit) = match (&address_plan, &self.identity.source)
+        {
+            (Some(own), _) | (None, Source::Header(_, Some(own))) => (own, true),
             _ => (enforcer, false),
         };
         if let Some(in_flight) = &self.in_flight {

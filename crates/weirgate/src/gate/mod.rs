@@ -147,7 +147,7 @@ impl<F: Framework> Gate<F> {
     pub fn start(&self, request: &F::Request<'_>) -> Step<F> {
         let config = &*self.0;
         if let Some(rulebook) = &config.rulebook {
-            return rulebook.gate_for(self, request).start(request);
+            return rulebook.start(self, request);
         }
         let client = config.identity.client(request);
         let cost =

@@ -3,20 +3,50 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Config, Framework, Gate};
+use super::identity::Source;
+use super::{Config, Framework, Gate, Step};
 use crate::enforcer::Enforcer;
 use crate::key::Key;
 
 /// Chooses how each request is limited. `weirgate-rules` implements it.
 pub trait Rulebook<F: Framework>: Send + Sync {
-    /// The gate for this request: a [`variant`](Gate::variant) of `base`, which may be kept for later ones.
-    fn gate_for(&self, base: &Gate<F>, request: &F::Request<'_>) -> Gate<F>;
+    /// Starts the request on each gate that it must pass, with [`Step::and`] if there are several. Each is a
+    /// [`variant`](Gate::variant) of `base`, which may be kept for later requests.
+    fn start(&self, base: &Gate<F>, request: &F::Request<'_>) -> Step<F>;
 
     /// The same rules, with no variants kept.
     fn for_another_gate(&self) -> Box<dyn Rulebook<F>>;
 }
 
+impl<F: Framework> Step<F> {
+    /// Refuses if either step does, and otherwise speaks for the last that counted.
+    #[must_use]
+    pub fn and(self, next: impl FnOnce() -> Self) -> Self {
+        match self {
+            Self::Done(Err(_)) => self,
+            Self::Done(Ok(_)) => next(),
+            Self::Pending(first) => match next() {
+                Self::Done(Ok(_)) => Self::Pending(first),
+                refused @ Self::Done(Err(_)) => refused,
+                Self::Pending(second) => Self::Pending(Box::pin(async {
+                    let ruling = first.await;
+                    if ruling.verdict.allowed() { second.await } else { ruling }
+                })),
+            },
+        }
+    }
+}
+
 impl<F: Framework> Gate<F> {
+    /// Whether requests are keyed by this header and by address, with or without a lookup.
+    pub fn is_keyed_by(&self, header: &str) -> bool {
+        match &self.0.identity.source {
+            Source::Header(own, _) => own.eq_ignore_ascii_case(header),
+            Source::Lookup(directory) => directory.header.eq_ignore_ascii_case(header),
+            _ => false,
+        }
+    }
+
     /// Leaves every request to the gate that `rulebook` chooses.
     pub fn follow(&mut self, rulebook: impl Rulebook<F> + 'static) {
         Arc::make_mut(&mut self.0).rulebook = Some(Box::new(rulebook));

@@ -165,7 +165,11 @@ impl<B: Batch> Lane<B> {
             let replies = timeout(deadline.saturating_add(GRACE), shared.backend.send(&calls))
                 .await
                 .unwrap_or_else(silent);
-            pace = Some(now.elapsed()).filter(|pace| replies.is_ok() && *pace < deadline / 2);
+            let is_alive = |reply: &Result<Reply, StoreError>| {
+                reply.as_ref().err().is_none_or(|error| error.kind() == StoreErrorKind::Busy)
+            };
+            pace = Some(now.elapsed())
+                .filter(|pace| *pace < deadline / 2 && replies.iter().flatten().any(is_alive));
             match replies {
                 Ok(replies) => callers
                     .into_iter()

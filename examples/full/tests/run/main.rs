@@ -46,9 +46,13 @@ async fn it_runs_with_no_servers_and_the_api_tells_and_changes_what_happens() {
     for status in [200, 200, 200, 429] {
         assert_eq!(get("/export/all").send(example.app).await.status, status);
     }
+    for status in [200, 200, 200, 200, 200, 429] {
+        assert_eq!(post("/login", "").from(3).send(example.app).await.status, status);
+    }
+    assert_eq!(post("/%6cogin", "").from(3).send(example.app).await.status, 429);
     let overview = async || example.api("GET", "/api/overview", Value::Null).await.1;
     eventually("the refusal shows", async || {
-        overview().await["limited"][0]["key"] == "ip:127.0.0.1"
+        overview().await["limited"][0]["key"] == "ip:127.0.0.3"
     })
     .await;
 
@@ -110,4 +114,14 @@ async fn with_a_redis_url_two_instances_share_their_counts() {
             "redis"
         );
     }
+}
+
+#[tokio::test]
+async fn an_invented_key_escapes_no_override_on_its_address() {
+    let example = Example::start("").await;
+    let text =
+        example.api("GET", "/api/rules", Value::Null).await.1["text"].as_str().unwrap().to_owned();
+    let edit = json!({ "text": format!("{text}[[override]]\nkey = '127.0.0.5'\nlimits = '0/min'"), "based_on": text });
+    assert_eq!(example.api("PUT", "/api/rules", edit).await.0, 200);
+    assert_eq!(get("/").with("x-api-key", "invented").from(5).send(example.app).await.status, 429);
 }
