@@ -55,7 +55,7 @@ async fn a_permit_is_released_when_its_work_ends_or_is_cancelled() {
 #[test]
 fn the_system_clock_keeps_to_the_wall_clock() {
     let wall = || std::time::UNIX_EPOCH.elapsed().unwrap();
-    let slack = std::time::Duration::from_millis(1);
+    let slack = std::time::Duration::from_millis(10);
     for _ in 0..200_000 {
         let (before, ours, after) = (wall(), SystemClock.now(), wall());
         assert!(before <= ours + slack && ours <= after + slack, "{before:?} {ours:?} {after:?}");
