@@ -21,9 +21,14 @@ mod manual {
     #[doc = include_str!("../../docs/budgets.md")]
     #[doc = include_str!("../../docs/callers.md")]
     #[doc = include_str!("../../docs/frameworks.md")]
+    #[doc = include_str!("../../docs/limits.md")]
+    #[doc = include_str!("../../docs/moving.md")]
     #[doc = include_str!("../../docs/operations.md")]
     #[doc = include_str!("../../docs/options.md")]
+    #[doc = include_str!("../../docs/proxies.md")]
+    #[doc = include_str!("../../docs/recipes.md")]
     #[doc = include_str!("../../docs/rules.md")]
+    #[doc = include_str!("../../docs/strategies.md")]
     #[cfg_attr(feature = "servers", doc = include_str!("../../docs/stores.md"))]
     struct Pages;
 }
