@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{SqliteExecutor, SqlitePool};
 
 use crate::Error;
 use crate::flush::Backlog;
 
+/// What `schema.sql` marks a file with. The first is "weir" in ASCII.
+const APPLICATION: i64 = 0x7765_6972;
 const VERSION: i64 = 1;
 
 /// One minute of one rule and tier.
@@ -68,23 +70,25 @@ pub(crate) async fn open(path: Option<&Path>) -> Result<SqlitePool, Error> {
         .max_lifetime(None)
         .test_before_acquire(false);
     let pool = pool.connect_with(options).await?;
-    let survey = "SELECT user_version, (SELECT count(*) FROM sqlite_schema), \
-        (SELECT count(*) FROM sqlite_schema WHERE name = 'top_keys') FROM pragma_user_version";
-    match sqlx::query_as::<_, (i64, i64, i64)>(survey).fetch_one(&pool).await? {
-        (0, 0, _) => _ = sqlx::raw_sql(include_str!("schema.sql")).execute(&pool).await?,
-        (_, _, 0) => {
-            return Err(Error::Configuration(
-                "this database holds something other than analytics".into(),
-            ));
-        }
-        (VERSION, ..) => {}
-        (newer, ..) => {
-            return Err(Error::Configuration(
-                format!("these analytics are in format {newer}, from a newer version").into(),
-            ));
-        }
+    let tables = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM sqlite_schema");
+    if tables.fetch_one(&pool).await? == 0 {
+        sqlx::raw_sql(include_str!("schema.sql")).execute(&pool).await?;
     }
+    check_format(&pool).await?;
     Ok(pool)
+}
+
+/// It comes before every use, since a newer version may upgrade a file that this one has open.
+async fn check_format(database: impl SqliteExecutor<'_>) -> Result<(), Error> {
+    let sql = "SELECT application_id, user_version FROM pragma_application_id, pragma_user_version";
+    let refusal = match sqlx::query_as(sql).fetch_one(database).await? {
+        (APPLICATION, VERSION) => return Ok(()),
+        (APPLICATION, newer) => {
+            format!("these analytics are in format {newer}, from a newer version")
+        }
+        _ => "this database holds something other than analytics".into(),
+    };
+    Err(Error::Configuration(refusal.into()))
 }
 
 /// Adds the backlog. With `oldest`, it also drops what is older, and all but the top keys of recent hours.
@@ -95,6 +99,7 @@ pub(crate) async fn write(
     oldest: Option<i64>,
 ) -> Result<(), Error> {
     let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
+    check_format(&mut *transaction).await?;
     for ((minute, rule, tier), counts) in &backlog.counts {
         let sql = "INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET \
             allowed = allowed + excluded.allowed, limited = limited + excluded.limited, \
@@ -132,6 +137,7 @@ pub(crate) async fn write(
 }
 
 pub(crate) async fn traffic(pool: &SqlitePool, from: i64) -> Result<Vec<Traffic>, Error> {
+    check_format(pool).await?;
     let rows =
         sqlx::query_as("SELECT * FROM traffic WHERE minute >= ? ORDER BY minute, rule, tier")
             .bind(from);
@@ -154,6 +160,7 @@ pub(crate) async fn top(
     digest: Option<&str>,
     most: u32,
 ) -> Result<Vec<KeyCount>, Error> {
+    check_format(pool).await?;
     let sql = "SELECT rule, coalesce(max(plain), 'digest:' || digest), sum(calls), sum(limited) FROM top_keys \
         WHERE hour >= ?1 AND (?2 IS NULL OR digest = ?2) GROUP BY rule, digest HAVING NOT ?3 OR sum(limited) > 0 \
         ORDER BY iif(?3, sum(limited), sum(calls)) DESC LIMIT ?4";

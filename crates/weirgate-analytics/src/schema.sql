@@ -23,5 +23,6 @@ CREATE TABLE IF NOT EXISTS top_keys (
     PRIMARY KEY (hour, rule, digest)
 );
 
+PRAGMA application_id = 0x77656972;
 PRAGMA user_version = 1;
 COMMIT;

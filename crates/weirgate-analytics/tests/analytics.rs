@@ -1,9 +1,11 @@
 //! What is recorded, and what happens when it cannot be.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use sqlx::{Connection, SqliteConnection};
+use tempfile::TempDir;
 use weirgate::{Enforcer, ManualClock, Quota, SyncEnforcer};
 use weirgate_analytics::{Analytics, Builder, Ranking};
 
@@ -15,6 +17,10 @@ async fn open(builder: Builder) -> (Analytics, SyncEnforcer, ManualClock) {
     let builder =
         builder.plan("pro", Quota::per_day(9)).observer(analytics.recorder()).clock(clock.clone());
     (analytics, builder.build().unwrap().sync().unwrap(), clock)
+}
+
+async fn connect(path: &Path) -> SqliteConnection {
+    SqliteConnection::connect(&format!("sqlite://{}", path.display())).await.unwrap()
 }
 
 fn call(enforcer: &SyncEnforcer, key: &str, times: usize) -> usize {
@@ -85,8 +91,7 @@ async fn a_file_that_is_locked_or_takes_no_rows_affects_no_decision_and_loses_no
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("analytics.db");
     let (analytics, enforcer, _) = open(Analytics::builder().path(&path)).await;
-    let mut other =
-        SqliteConnection::connect(&format!("sqlite://{}", path.display())).await.unwrap();
+    let mut other = connect(&path).await;
     let full = "CREATE TRIGGER no_room BEFORE INSERT ON top_keys BEGIN SELECT RAISE(FAIL, 'disk full'); END";
     for (key, harm, cure) in
         [("alice", "BEGIN EXCLUSIVE", "COMMIT"), ("bob", full, "DROP TRIGGER no_room")]
@@ -101,17 +106,50 @@ async fn a_file_that_is_locked_or_takes_no_rows_affects_no_decision_and_loses_no
         rows(&open(Analytics::builder().path(&path)).await.0).await,
         ["0 api default 4 2 2"]
     );
+}
 
-    sqlx::raw_sql("PRAGMA user_version = 2").execute(&mut other).await.unwrap();
-    assert!(
-        Analytics::builder()
-            .path(&path)
-            .open()
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("newer version")
-    );
+fn first_format(folder: &TempDir) -> PathBuf {
+    let path = folder.path().join("analytics.db");
+    std::fs::write(&path, include_bytes!("../../../tests/fixtures/analytics-v1.db")).unwrap();
+    path
+}
+
+#[tokio::test]
+async fn a_file_of_the_first_format_is_read_and_added_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let (analytics, enforcer, _) =
+        open(Analytics::builder().path(first_format(&folder)).secret("test")).await;
+    call(&enforcer, "alice", 1);
+    assert_eq!(rows(&analytics).await, ["0 api default 3 1 2", "0 api pro 1 0 0"]);
+    let [alice] = analytics.key(&"alice".into(), 60).await.unwrap().try_into().unwrap();
+    assert_eq!((&*alice.key, alice.calls, alice.limited), ("text:alice", 6, 2));
+}
+
+#[tokio::test]
+async fn a_file_of_a_newer_format_or_another_programs_is_refused_and_left_alone() {
+    for (change, words) in [
+        ("PRAGMA user_version = 2", "newer version"),
+        ("PRAGMA user_version = 2; ALTER TABLE top_keys RENAME TO callers", "newer version"),
+        ("PRAGMA user_version = 2; PRAGMA application_id = 0", "other than analytics"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = first_format(&folder);
+        let (running, enforcer, _) = open(Analytics::builder().path(&path)).await;
+        let mut other = connect(&path).await;
+        sqlx::raw_sql(change).execute(&mut other).await.unwrap();
+
+        call(&enforcer, "alice", 1);
+        for error in [
+            running.close().await.unwrap_err(),
+            running.traffic(60).await.unwrap_err(),
+            running.top(Ranking::Heaviest, 60, 1).await.unwrap_err(),
+            Analytics::builder().path(&path).open().await.unwrap_err(),
+        ] {
+            assert!(error.to_string().contains(words), "{error}");
+        }
+        let allowed = sqlx::query_scalar::<_, i64>("SELECT sum(allowed) FROM traffic");
+        assert_eq!(allowed.fetch_one(&mut other).await.unwrap(), 3);
+    }
 }
 
 #[tokio::test]

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
-use weirgate::store::{Ability, BoxFuture, Call, CountAndExpire, CountingStore, Reply, Store};
+use weirgate::store::{
+    Ability, BoxFuture, Call, CountAndExpire, CountingStore, Reply, Store, StoreErrorKind,
+};
 use weirgate::{Clock, StoreError, SystemClock};
 use worker::send::SendFuture;
 
@@ -93,9 +95,8 @@ impl<K: Kv> KvStore<K> {
 
 impl<K: Kv> Tallies<K> {
     async fn read(&self, key: &str) -> Result<u64, StoreError> {
-        let foreign = |_| {
-            StoreError::new(NAME, weirgate::store::StoreErrorKind::BadState, "it is not a count")
-        };
+        let cause = "it is not a count: it is damaged, foreign, or from a newer version";
+        let foreign = |_| StoreError::new(NAME, StoreErrorKind::BadState, cause);
         self.kv.get(key).await?.map_or(Ok(0), |text| text.parse().map_err(foreign))
     }
 }

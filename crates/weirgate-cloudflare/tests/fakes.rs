@@ -84,6 +84,22 @@ async fn isolates_learn_of_each_other_and_a_refused_write_is_not_lost() {
     assert_eq!(passing(&second, 9).await, 2);
 }
 
+#[tokio::test]
+async fn a_kv_entry_of_a_newer_format_is_refused_and_left_alone() {
+    let kv = FakeKv::default();
+    passing(&kv.isolate(), 1).await;
+    kv.0.lock().unwrap().values_mut().for_each(|(text, _)| text.insert_str(0, "w2:"));
+    let (before, isolate) = (kv.0.lock().unwrap().clone(), kv.isolate());
+    for _ in 0..2 {
+        kv.1.advance(3 * SECOND);
+        for verdict in [isolate.enforce("key", 1).await, isolate.peek("key").await] {
+            let error = verdict.error().unwrap().to_string();
+            assert!(error.contains("newer version"), "{error}");
+        }
+    }
+    assert_eq!(*kv.0.lock().unwrap(), before);
+}
+
 /// Allows five calls, and counts them all.
 #[derive(Clone, Default)]
 struct FakeBinding(Arc<Mutex<u64>>);

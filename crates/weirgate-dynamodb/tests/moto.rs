@@ -1,6 +1,9 @@
 //! The store on moto, an emulator.
 #![cfg(feature = "servers")]
 
+#[path = "../../../tests/fixtures/alice.rs"]
+mod alice;
+
 use std::time::Duration;
 
 use aws_sdk_dynamodb::config::retry::RetryConfig;
@@ -25,6 +28,10 @@ fn daily(store: DynamoDbStore, clock: &ManualClock) -> Enforcer {
     builder.store(store).clock(clock.clone()).deadline(Duration::from_secs(60)).build().unwrap()
 }
 
+async fn scan(moto: &Moto) -> String {
+    moto.call("Scan", r#"{"TableName": "limits"}"#).await.body
+}
+
 #[tokio::test]
 async fn it_passes_the_suite() {
     let moto = Moto::start().await;
@@ -46,7 +53,7 @@ async fn rival_instances_admit_exactly_the_limit_and_expiry_does_not_wait_for_th
         assert_eq!(verdicts.iter().filter(|verdict| verdict.allowed()).count(), 10);
         clock.advance(Duration::from_secs(86_400));
     }
-    assert!(moto.call("Scan", r#"{"TableName": "limits"}"#).await.body.contains("expires_at"));
+    assert!(scan(&moto).await.contains("expires_at"));
 }
 
 #[tokio::test]
@@ -63,4 +70,28 @@ async fn a_missing_table_says_so() {
     let moto = Moto::start().await;
     let error = daily(store(&moto, "absent"), &ManualClock::new()).usage("key").await.unwrap_err();
     assert!(error.to_string().contains("the table `absent` is missing"), "{error}");
+}
+
+const FIRST_FORMAT: &str = include_str!("../../../tests/fixtures/dynamodb-v1.json");
+
+async fn holding(item: &str) -> Moto {
+    let (moto, put) =
+        (Moto::start().await, format!(r#"{{"TableName": "limits", "Item": {item}}}"#));
+    assert_eq!(moto.call("PutItem", &put).await.status, 200);
+    moto
+}
+
+#[tokio::test]
+async fn an_item_of_the_first_format_is_read() {
+    let moto = holding(FIRST_FORMAT).await;
+    alice::is_remembered(store(&moto, "limits")).await;
+}
+
+#[tokio::test]
+async fn an_item_of_a_newer_format_is_refused_and_left_alone() {
+    // `w1` becomes `w2`, in base64.
+    let moto = holding(&FIRST_FORMAT.replace("\"dzEA", "\"dzIA")).await;
+    let before = scan(&moto).await;
+    alice::is_too_new(&alice::enforcer(store(&moto, "limits")).0).await;
+    assert_eq!(scan(&moto).await, before);
 }

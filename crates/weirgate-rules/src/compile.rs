@@ -131,9 +131,7 @@ impl Compiler<'_> {
             builder = builder.headers(headers);
         }
         if let Some(lockout) = &rule.lockout {
-            builder = builder.lockout(Lockout::new(
-                self.at(lockout, humantime::parse_duration(lockout.get_ref()))?,
-            ));
+            builder = builder.lockout(self.at(lockout, parse_lockout(lockout.get_ref()))?);
         }
         let plan = self.plan(rule, limits, rule.shadow_limits.as_ref())?;
         let enforcer =
@@ -244,6 +242,14 @@ impl Compiler<'_> {
     ) -> Result<T, RulesError> {
         result.map_err(|error| RulesError::at(self.text, place.span(), error))
     }
+}
+
+fn parse_lockout(text: &str) -> Result<Lockout, String> {
+    // humantime panics on exactly 2^64 seconds, which takes more digits than this to write.
+    if text.bytes().filter(u8::is_ascii_digit).count() > 15 {
+        return Err("a lockout has at most 15 digits".into());
+    }
+    humantime::parse_duration(text).map(Lockout::new).map_err(|error| error.to_string())
 }
 
 fn trust(proxies: &model::Proxies) -> Result<Proxies, ConfigError> {

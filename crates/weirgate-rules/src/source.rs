@@ -33,6 +33,7 @@ impl Source {
             }
             #[cfg(feature = "sqlite")]
             Self::Sqlite(pool) => {
+                refuse_newer(pool).await?;
                 let latest = sqlx::query_scalar(
                     "SELECT toml FROM weirgate_rules_v1 ORDER BY revision DESC LIMIT 1",
                 );
@@ -59,6 +60,7 @@ impl Source {
             ))),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(pool) => {
+                refuse_newer(pool).await?;
                 let create = "CREATE TABLE IF NOT EXISTS weirgate_rules_v1 (revision INTEGER PRIMARY KEY, \
                     saved_at INTEGER NOT NULL DEFAULT (unixepoch()), toml TEXT NOT NULL)";
                 sqlx::query(create).execute(pool).await.map_err(RulesError::new)?;
@@ -69,4 +71,16 @@ impl Source {
             }
         }
     }
+}
+
+/// A newer format has a table of its own. Beside it, ours is stale or missing, and must not pass for the rules.
+#[cfg(feature = "sqlite")]
+async fn refuse_newer(pool: &sqlx::SqlitePool) -> Result<(), RulesError> {
+    let newer = "SELECT name FROM sqlite_schema WHERE type = 'table' \
+        AND name GLOB 'weirgate_rules_v*' AND CAST(substr(name, 17) AS INTEGER) > 1";
+    let table: Option<String> =
+        sqlx::query_scalar(newer).fetch_optional(pool).await.map_err(RulesError::new)?;
+    table.map_or(Ok(()), |table| {
+        Err(RulesError::new(format!("these rules are in `{table}`, from a newer version")))
+    })
 }

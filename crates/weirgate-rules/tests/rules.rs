@@ -29,6 +29,10 @@ async fn a_mistake_is_refused_with_its_line_and_a_suggestion() {
         ("rule = [{ name = 'a', routes = 'login' }]", "starts with `/`"),
         ("rule = [{ name = 'a', routes = '/a' }, { name = 'b', routes = '/a' }]", "already listed"),
         ("rule = [{ name = 'a', routes = '/a', shadow = true }]", "can set only `cost`"),
+        (
+            "rule = [{ name = 'a', routes = '/a', limits = '1/s', lockout = '18446744073709551615s 1000ms' }]",
+            "at most 15 digits",
+        ),
         ("secret = hunter2", ""),
     ] {
         let error = Rules::loader()
@@ -104,5 +108,53 @@ async fn an_operator_reaches_the_key_under_every_budget() {
             (standings[0].usage[0].used(), standings[0].allowed, standings[1].allowed),
             (Some(used), allowed, allowed)
         );
+    }
+}
+
+#[cfg(feature = "sqlite")]
+mod formats {
+    use sqlx::{Connection, SqliteConnection};
+    use tempfile::NamedTempFile;
+
+    use super::{Rules, remaining};
+
+    const OTHER: &str = "limits = '1/day'";
+
+    async fn first_format() -> (NamedTempFile, Rules) {
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, include_bytes!("../../../tests/fixtures/rules-v1.db")).unwrap();
+        let rules = Rules::loader().sqlite(&file, OTHER).await.unwrap();
+        (file, rules)
+    }
+
+    #[tokio::test]
+    async fn the_latest_revision_in_a_database_of_the_first_format_is_in_force() {
+        let (_file, rules) = first_format().await;
+        assert_eq!(remaining(&rules).await, Some(19));
+        assert_eq!(rules.current().budgets()[1].enforcer.peek("alice").await.limit(), Some(5));
+    }
+
+    #[tokio::test]
+    async fn a_database_of_a_newer_format_is_refused_and_left_alone() {
+        for upgrade in [
+            "ALTER TABLE weirgate_rules_v1 RENAME TO weirgate_rules_v2",
+            "CREATE TABLE weirgate_rules_v10 AS SELECT * FROM weirgate_rules_v1",
+        ] {
+            let (file, running) = first_format().await;
+            let url = format!("sqlite://{}", file.path().display());
+            let mut newer = SqliteConnection::connect(&url).await.unwrap();
+            sqlx::raw_sql(upgrade).execute(&mut newer).await.unwrap();
+            let before = std::fs::read(&file).unwrap();
+
+            for error in [
+                running.save(OTHER, running.current().text()).await.unwrap_err(),
+                running.reload().await.unwrap_err(),
+                Rules::loader().sqlite(&file, OTHER).await.unwrap_err(),
+            ] {
+                assert!(error.to_string().contains("newer version"), "{error}");
+            }
+            assert_eq!(remaining(&running).await, Some(19));
+            assert!(std::fs::read(&file).unwrap() == before);
+        }
     }
 }

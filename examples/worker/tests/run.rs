@@ -1,6 +1,9 @@
 //! Builds the example for WebAssembly, and runs it in workerd through miniflare.
 #![cfg(feature = "servers")]
 
+#[path = "../../../tests/fixtures/alice.rs"]
+mod alice;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -64,14 +67,21 @@ impl Objects for Worker {
     }
 }
 
+/// Two of the stores have windows on the clock, and a test's calls must fall within one. Returns its start.
+async fn minute_with_time_left() -> u64 {
+    loop {
+        match UNIX_EPOCH.elapsed().unwrap().as_secs() {
+            now if now % 60 <= 55 => return now - now % 60,
+            _ => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
 #[tokio::test]
 async fn each_store_limits_a_burst_from_one_address() {
     let worker = Worker::start("burst").await;
     for (path, remaining) in [("/", "4"), ("/kv", "4"), ("/binding", "")] {
-        // Two of the stores have windows on the clock, and the burst must fall within one.
-        while UNIX_EPOCH.elapsed().unwrap().as_secs() % 60 > 55 {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
+        minute_with_time_left().await;
         let first = worker.get(path, "203.0.113.7").await;
         assert_eq!(
             [&first.body, &first.field("ratelimit-limit"), &first.field("ratelimit-remaining")],
@@ -101,4 +111,44 @@ async fn a_durable_objects_count_survives_a_restart() {
 async fn durable_objects_pass_the_suite() {
     let store = DurableStore::through(Worker::start("suite").await).on_enforcer_clock();
     assert_eq!(weirgate_testkit::check_briefly(store).await.skipped, [""; 0]);
+}
+
+const ALICES_OBJECT: &str =
+    "/objects/d65986305447dbf0c67fced0473a30626f3a29df7330f11c1be565fd6f4d85ca";
+const FIRST_FORMAT: &str = include_str!("../../../tests/fixtures/durable-object-v1.json");
+
+#[tokio::test]
+async fn an_objects_storage_of_the_first_format_is_read() {
+    let worker = Worker::start("first").await;
+    post(&format!("{ALICES_OBJECT}/storage"), FIRST_FORMAT).send(worker.1).await;
+    alice::is_remembered(DurableStore::through(worker).on_enforcer_clock()).await;
+}
+
+#[tokio::test]
+async fn an_objects_storage_of_a_newer_format_is_refused_and_outlives_the_alarm() {
+    let worker = Worker::start("newer").await;
+    let address = worker.1;
+    let load = async |storage: String| {
+        post(&format!("{ALICES_OBJECT}/storage"), storage).send(address).await.body
+    };
+    let after_alarm = async || get(&format!("{ALICES_OBJECT}/alarm")).send(address).await.body;
+    load(FIRST_FORMAT.into()).await;
+    assert_eq!(after_alarm().await, "{}", "the fixture expired long ago");
+
+    // `w1` becomes `w2`, in base64.
+    let before = load(FIRST_FORMAT.replace("\"dzEA", "\"dzIA")).await;
+    let (enforcer, _) = alice::enforcer(DurableStore::through(worker));
+    alice::is_too_new(&enforcer).await;
+    assert_eq!(after_alarm().await, before);
+}
+
+#[tokio::test]
+async fn a_kv_entry_of_the_first_format_is_read() {
+    let worker = Worker::start("kv").await;
+    let (key, count) =
+        include_str!("../../../tests/fixtures/kv-v1.txt").trim().split_once(' ').unwrap();
+    // The worker runs on the real clock, so the entry moves to this minute.
+    let key = key.replace("1799072100", &minute_with_time_left().await.to_string());
+    post(&format!("/counts/{key}"), count).send(worker.1).await;
+    assert_eq!(worker.get("/kv", "203.0.113.7").await.field("ratelimit-remaining"), "1");
 }

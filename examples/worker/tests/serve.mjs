@@ -8,15 +8,34 @@ const [miniflare, build, data, port] = process.argv.slice(2);
 /** @type {{ Miniflare: new (options: object) => { ready: Promise<URL> } }} */
 const { Miniflare } = createRequire(`${miniflare}/`)("miniflare");
 
-// `/objects/NAME` leads straight to a Durable Object, so that the store suite can reach it.
+// `/objects/NAME` leads straight to a Durable Object, so that the store suite can reach it. Under it, `storage`
+// loads and dumps what the object holds, and `alarm` rings its alarm. `/counts/KEY` writes to KV.
 const entry = `
 import * as app from "./worker.js";
 import module from "./worker_bg.wasm";
 app.initSync({ module });
-export const { RateLimitObject } = app;
+
+const tag = (_, value) => (value instanceof Uint8Array ? { Uint8Array: btoa(String.fromCharCode(...value)) } : value);
+const untag = (_, value) => (value.Uint8Array ? Uint8Array.from(atob(value.Uint8Array), (c) => c.charCodeAt()) : value);
+
+export class RateLimitObject extends app.RateLimitObject {
+  constructor(state, env) {
+    super(state, env);
+    this.storage = state.storage;
+  }
+
+  async fetch(request) {
+    if (request.url.endsWith("/alarm")) await this.alarm();
+    else if (!request.url.endsWith("/storage")) return super.fetch(request);
+    else if (request.method === "POST") await this.storage.put(JSON.parse(await request.text(), untag));
+    return new Response(JSON.stringify(Object.fromEntries(await this.storage.list()), tag));
+  }
+}
+
 export default {
-  fetch(request, env, context) {
+  async fetch(request, env, context) {
     const [, route, name] = new URL(request.url).pathname.split("/");
+    if (route === "counts") return new Response(await env.COUNTS.put(name, await request.text()));
     return route === "objects" ? env.OBJECTS.getByName(name).fetch(request) : app.fetch(request, env, context);
   },
 };`;

@@ -1,5 +1,7 @@
 //! The remote stores, on real servers.
 
+#[path = "../../fixtures/alice.rs"]
+mod alice;
 mod load;
 mod redis;
 mod sql;

@@ -10,7 +10,7 @@ use weirgate_tests::databases::Database;
 use weirgate_tests::{Process, eventually};
 
 use super::load::Load;
-use super::{daily, hammer, spend, totals};
+use super::{alice, daily, hammer, spend, totals};
 
 async fn migrated(url: &str) -> SqlStore {
     let store = SqlStore::connect(url).await.unwrap();
@@ -43,6 +43,7 @@ async fn keeps_every_promise(url: &str) {
     assert_eq!(totals([(); 4].map(|()| hammer(url, 2_500)))[0], 1_000);
     expired_rows_are_swept(url, &store).await;
     assert_eq!(weirgate_testkit::check_briefly(store.on_enforcer_clock()).await.skipped, [""; 0]);
+    the_first_format_is_read_and_a_newer_one_is_refused_and_left_alone(url).await;
 }
 
 async fn rows_can_be_read(url: &str, store: &SqlStore) {
@@ -90,6 +91,29 @@ async fn expired_rows_are_swept(url: &str, store: &SqlStore) {
         number(url, "SELECT COUNT(*) FROM weirgate_counts").await == Some(800)
     })
     .await;
+}
+
+async fn the_first_format_is_read_and_a_newer_one_is_refused_and_left_alone(url: &str) {
+    let dump = match &url[..2] {
+        "po" => include_str!("../../fixtures/postgres-v1.sql"),
+        "my" => include_str!("../../fixtures/mariadb-v1.sql"),
+        _ => include_str!("../../fixtures/sqlite-v1.sql"),
+    };
+    let restore = async |dump: &str| {
+        number(url, "DROP TABLE weirgate_counts").await;
+        for statement in dump.split_terminator(";\n") {
+            number(url, statement).await;
+        }
+        migrated(url).await.on_enforcer_clock()
+    };
+    alice::is_remembered(restore(dump).await).await;
+
+    // `w1` becomes `w2`.
+    let store = restore(&dump.replace("77310000", "77320000")).await;
+    let revision = async || number(url, "SELECT revision FROM weirgate_counts").await;
+    let before = revision().await;
+    alice::is_too_new(&alice::enforcer(store).0).await;
+    assert_eq!(revision().await, before);
 }
 
 async fn outlives_a_restart(mut server: Database) {

@@ -1,6 +1,7 @@
 //! One healthy server.
 
 mod fleets;
+mod formats;
 mod leasing;
 mod outages;
 
@@ -135,20 +136,6 @@ async fn a_foreign_value_fails_only_its_own_call_and_is_left_alone() {
         );
         assert_eq!(server.run::<Vec<u8>>(&format!("DUMP {key}")).await, before);
     }
-}
-
-#[tokio::test]
-async fn a_stored_record_of_the_first_format_is_read() {
-    let server = Redis::start().await;
-    let mut connection = Client::open(server.url()).unwrap().get_connection().unwrap();
-    let mut set = weirgate_redis::redis::cmd("SET");
-    set.arg("weirgate:1:f9de2127d42de15132f0bcdea0096acb")
-        .arg(include_bytes!("../../../fixtures/record-w1.bin"))
-        .exec(&mut connection)
-        .unwrap();
-    let enforcer =
-        daily(10, server.store().on_enforcer_clock()).clock(ManualClock::new()).build().unwrap();
-    assert_eq!(spend(&enforcer, "alice").await, 6);
 }
 
 #[tokio::test]
