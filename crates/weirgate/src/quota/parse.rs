@@ -1,6 +1,9 @@
 //! Reads a quota as people type it.
 
 use std::str::FromStr;
+use std::time::Duration;
+
+use humantime::DurationError;
 
 use super::{Period, Quota};
 use crate::error::ConfigError;
@@ -39,9 +42,24 @@ fn parse(text: &str) -> Result<Quota, String> {
         let months = count.parse().map_err(|_| FORM)?;
         return Ok(Quota { period: Period::Months(months), ..Quota::per_month(limit) });
     }
-    humantime::parse_duration(&format!("{count}{unit}"))
+    parse_span(&format!("{count}{unit}"))
         .map(|span| Quota::new(limit, span))
         .map_err(|error| format!("{error}; {FORM}"))
+}
+
+/// Reads `1h 30m` a term at a time, since humantime panics on terms that add up to exactly 2^64 seconds.
+fn parse_span(mut text: &str) -> Result<Duration, DurationError> {
+    let mut span = Duration::ZERO;
+    loop {
+        let unit = text.trim_start_matches(|c: char| !c.is_alphabetic());
+        let rest = unit.trim_start_matches(|c: char| !c.is_ascii_digit());
+        let term = humantime::parse_duration(&text[..text.len() - rest.len()])?;
+        span = span.checked_add(term).ok_or(DurationError::NumberOverflow)?;
+        if rest.is_empty() {
+            return Ok(span);
+        }
+        text = rest;
+    }
 }
 
 /// Reads `1000`, `1_000` or `1,000`, with or without a word for requests after it.

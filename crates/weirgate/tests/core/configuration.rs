@@ -48,6 +48,7 @@ fn a_quota_that_is_unclear_is_refused_and_quoted() {
         "5/10",
         "5/s/s",
         "100/.5s",
+        "1/18446744073709551615.5s 0.5s",
     ] {
         let error = text.parse::<Quota>().expect_err(text);
         assert!(error.to_string().starts_with(&format!("invalid quota `{text}`: ")), "{error}");
