@@ -1,4 +1,5 @@
-# The servers alone, for an app that runs on the host with REDIS_URL=redis://127.0.0.1.
+# The servers alone, for an app that runs on the host with REDIS_URL=redis://127.0.0.1 and
+# QDRANT_URL=http://127.0.0.1:6334.
 services:
   redis:
     image: redis:7

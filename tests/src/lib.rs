@@ -29,6 +29,7 @@ mod manual {
     #[doc = include_str!("../../docs/recipes.md")]
     #[doc = include_str!("../../docs/rules.md")]
     #[doc = include_str!("../../docs/strategies.md")]
+    #[doc = include_str!("../../docs/semantic.md")]
     #[cfg_attr(feature = "servers", doc = include_str!("../../docs/stores.md"))]
     struct Pages;
 }

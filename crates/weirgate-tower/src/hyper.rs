@@ -113,6 +113,19 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     }
 }
 
+/// Lets layers outside, such as a cache, answer with a body of their own.
+impl<B> From<Vec<u8>> for ResponseBody<B> {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { inner: None, refusal: Some(bytes.into()), permits: None }
+    }
+}
+
+impl<B> From<String> for ResponseBody<B> {
+    fn from(text: String) -> Self {
+        text.into_bytes().into()
+    }
+}
+
 /// Lets layers outside, such as CORS, answer with no body.
 impl<B> Default for ResponseBody<B> {
     fn default() -> Self {

@@ -7,6 +7,7 @@
 //! | `RULES` | `weirgate.toml`, beside this crate's manifest |
 //! | `RULES_DB` | None. A SQLite file, started from `RULES`, whose rules the dashboard can edit |
 //! | `ANALYTICS_DB` | In memory |
+//! | `QDRANT_URL` | None. With the `semantic` feature, where the cache of `/search?q=` is kept |
 
 use std::env::var;
 use std::error::Error;
@@ -19,10 +20,11 @@ use weirgate_axum::RateLimit;
 use weirgate_rules::Rules;
 
 async fn analytics() -> Result<Analytics, Box<dyn Error>> {
-    // Plain keys make the demo easier to read. Leave them out where API keys are real.
-    let builder = var("ANALYTICS_DB")
-        .into_iter()
-        .fold(Analytics::builder().plain_keys(), |builder, path| builder.path(path));
+    let builder = match var("ANALYTICS_DB") {
+        Ok(path) => Analytics::builder().path(path),
+        // Plain keys make the demo easier to read, but API keys do not belong on a disk.
+        Err(_) => Analytics::builder().plain_keys(),
+    };
     Ok(builder.open().await?)
 }
 
@@ -34,6 +36,20 @@ async fn rules(analytics: Analytics) -> Result<Rules, Box<dyn Error>> {
         Ok(database) => loader.sqlite(database, &std::fs::read_to_string(file)?).await?,
         Err(_) => loader.file(file).await?,
     })
+}
+
+#[cfg(feature = "semantic")]
+async fn cached(limit: RateLimit) -> Result<weirgate_semantic::Cached<RateLimit>, Box<dyn Error>> {
+    use weirgate_semantic::{CacheBuilder, Route, SemanticCache};
+
+    let builder =
+        var("QDRANT_URL").into_iter().fold(SemanticCache::builder(), CacheBuilder::qdrant);
+    let cache = builder.build()?;
+    if let Err(error) = cache.ready().await {
+        eprintln!("For now, only exact repeats will hit: {error}");
+    }
+    // Everyone gets the same results here.
+    Ok(cache.in_front_of(limit, [Route::query("GET /search", "q").shared()])?)
 }
 
 fn token() -> Result<String, getrandom::Error> {
@@ -62,13 +78,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let analytics = analytics().await?;
     let rules = rules(analytics.clone()).await.map_err(|error| error.to_string())?;
 
+    let limit = rules.mount(RateLimit::new);
+    #[cfg(feature = "semantic")]
+    let limit = cached(limit).await?;
     let app = Router::new()
         .route("/", get(async || "Hello, world!\n"))
         .route("/health", get(async || "ok\n"))
         .route("/search", get(async || "No results\n"))
         .route("/export/{what}", get(async || "id,name\n"))
         .route("/login", post(async || "Welcome\n"))
-        .layer(rules.mount(RateLimit::new));
+        .layer(limit);
     let dashboard = weirgate_admin::router(
         rules,
         analytics.clone(),

@@ -12,7 +12,11 @@ use crate::verdict::{Usage, Verdict};
 impl Enforcer {
     /// Tells what remains, and whether a cost of 1 would pass. It spends nothing, and stores nothing.
     pub async fn peek<'k>(&self, key: impl Into<Key<'k>>) -> Verdict {
-        self.run(&key.into(), &self.counters(), Operation::Peek { cost: 1 }).await
+        self.peek_at(&key.into(), 1).await
+    }
+
+    pub(crate) async fn peek_at(&self, key: &Key<'_>, cost: u64) -> Verdict {
+        self.run(key, &self.counters(), Operation::Peek { cost }).await
     }
 
     /// Where the key stands on each enforced limit, for a customer's usage page. It spends nothing.

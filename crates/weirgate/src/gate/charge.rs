@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use smallvec::SmallVec;
+
 use super::identity::Source;
 use super::pass::Permits;
 use super::{Config, Framework};
@@ -103,7 +105,9 @@ impl<F: Framework> Config<F> {
                 }
             }
         }
-        enforcer.report(&ruling.key, cost, &ruling.verdict);
+        if self.onlooker.is_none() {
+            enforcer.report(&ruling.key, cost, &ruling.verdict);
+        }
         ruling.verdict.restyle(self.style);
         ruling
     }
@@ -125,6 +129,15 @@ impl<F: Framework> Config<F> {
             (Some(own), _) | (None, Source::Header(_, Some(own))) => (own, true),
             _ => (enforcer, false),
         };
+        if let Some(onlooker) = &self.onlooker {
+            let address = address.as_ref().map(|address| (address_enforcer, address));
+            let payers: SmallVec<[_; 2]> =
+                address.into_iter().chain([(enforcer, &ruling.key)]).collect();
+            ruling.verdict =
+                Box::pin(onlooker.look(&payers, ruling.cost, Verdict::free(enforcer.style())))
+                    .await;
+            return;
+        }
         if let Some(in_flight) = &self.in_flight {
             let address = address.as_ref().filter(|_| !address_has_own_limit);
             ruling.permits = Permits::take(in_flight, &ruling.key, address);
@@ -141,7 +154,7 @@ impl<F: Framework> Config<F> {
         // The address goes first, so that once it is refused, invented keys are not even stored.
         let address = address.map(|address| address_enforcer.charge(address, ruling.cost));
         let own = enforcer.charge(&ruling.key, ruling.cost);
-        let charges: smallvec::SmallVec<[_; 2]> = address.into_iter().chain([own]).collect();
+        let charges: SmallVec<[_; 2]> = address.into_iter().chain([own]).collect();
         let (mut verdict, parts) = spend_jointly(&charges).await;
         verdict.restyle(self.style);
         if verdict.allowed() && self.keeps_reservation() {

@@ -8,6 +8,7 @@ mod charge;
 mod identity;
 mod lookup;
 mod mistakes;
+mod onlooker;
 mod options;
 mod pass;
 mod routes;
@@ -25,6 +26,7 @@ pub use charge::Ruling;
 use charge::{Inquiry, Who};
 use identity::Identity;
 pub use lookup::{Account, PlanLookup};
+use onlooker::Onlooker;
 pub use options::Options;
 use pass::{Held, Passed};
 pub use pass::{Pass, Permits};
@@ -99,6 +101,7 @@ struct Config<F: Framework> {
     exposes: bool,
     format: Option<Arc<Format<F>>>,
     hooks: Vec<Hook<F>>,
+    onlooker: Option<Onlooker>,
 }
 
 /// How far a gate got without waiting.
@@ -131,6 +134,7 @@ impl<F: Framework> Gate<F> {
             exposes: true,
             format: None,
             hooks: Vec::new(),
+            onlooker: None,
         }))
     }
 
@@ -267,6 +271,7 @@ impl<F: Framework> Config<F> {
             && self.plan.is_none()
             && self.plans_by_key.is_none()
             && self.in_flight.is_none()
+            && self.onlooker.is_none()
             && !self.keeps_reservation()
     }
 
@@ -326,6 +331,7 @@ impl<F: Framework> Clone for Config<F> {
             count_if: self.count_if.clone(),
             format: self.format.clone(),
             hooks: self.hooks.clone(),
+            onlooker: self.onlooker.clone(),
             ..*self
         }
     }

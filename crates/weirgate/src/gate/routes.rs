@@ -35,7 +35,8 @@ struct Node<T> {
 }
 
 impl<T: Clone> Routes<T> {
-    pub(super) fn new() -> Self {
+    /// No patterns.
+    pub fn new() -> Self {
         Self(None)
     }
 

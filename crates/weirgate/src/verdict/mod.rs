@@ -281,6 +281,12 @@ impl Verdict {
         }
     }
 
+    /// This limited verdict, for a call that goes ahead at no cost.
+    pub(crate) fn excused(mut self) -> Self {
+        self.all_usage_mut().for_each(|usage| usage.wait = 0);
+        Self { outcome: Outcome::Ok, allowed: true, ..self }
+    }
+
     /// This allowed verdict, as it stands without `units` that were given back or not yet spent.
     #[inline]
     pub(crate) fn less_used(mut self, units: u64) -> Self {

@@ -125,3 +125,26 @@ async fn an_invented_key_escapes_no_override_on_its_address() {
     assert_eq!(example.api("PUT", "/api/rules", edit).await.0, 200);
     assert_eq!(get("/").with("x-api-key", "invented").from(5).send(example.app).await.status, 429);
 }
+
+#[cfg(all(feature = "semantic", feature = "servers"))]
+#[tokio::test]
+async fn searches_are_cached_in_front_of_the_rules() {
+    let example = Example::start("").await;
+    let search = async |query: &str| {
+        let reply = get(&format!("/search?q={query}")).send(example.app).await;
+        format!(
+            "{} {} {}",
+            reply.status,
+            reply.field("ratelimit-remaining"),
+            reply.field("x-cache-hit")
+        )
+    };
+    assert_eq!(search("hotels+in+mumbai").await, "200 29 ");
+    for _ in 0..40 {
+        assert!(search("mumbai+hotels").await.ends_with("true"));
+    }
+    example
+        .api("POST", "/api/key", json!({ "key": "127.0.0.1", "action": "block", "seconds": 60 }))
+        .await;
+    assert_eq!(search("mumbai+hotels").await, "429 0 ");
+}

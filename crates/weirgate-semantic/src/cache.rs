@@ -1,0 +1,151 @@
+//! The cache itself, which knows nothing of HTTP.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use weirgate::{Clock, Enforcer};
+
+use crate::BoxError;
+use crate::digest::{Digest, Digester};
+use crate::flights::{Flights, Lead, Turn};
+use crate::index::{Answers, Entry};
+use crate::search::{Question, Search};
+
+/// How many leaders may give up on a question before those who wait for it stop taking turns.
+const ROUNDS: usize = 3;
+
+/// Remembers answers, and finds them by questions that mean the same. It is a cheap handle.
+///
+/// ```no_run
+/// use weirgate_semantic::{Lookup, SemanticCache};
+///
+/// # async fn run(cache: SemanticCache) {
+/// let answer = match cache.lookup("user:42", "hotels in mumbai").await {
+///     Lookup::Hit(answer) => answer,
+///     Lookup::Miss(miss) => {
+///         let answer = bytes::Bytes::from("what the search found");
+///         miss.store(answer.clone()).await;
+///         answer
+///     }
+/// };
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct SemanticCache(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) answers: Arc<Answers>,
+    pub(crate) search: Arc<Search>,
+    pub(crate) flights: Arc<Flights>,
+    #[cfg_attr(not(any(feature = "actix", feature = "tower")), expect(dead_code))]
+    pub(crate) allowance: Enforcer,
+    pub(crate) time_to_live: Duration,
+    pub(crate) max_answer: usize,
+    pub(crate) clock: Arc<dyn Clock>,
+}
+
+/// What a lookup found.
+#[derive(Debug)]
+#[must_use]
+pub enum Lookup {
+    /// The answer to this question, or to one that means the same.
+    Hit(Bytes),
+    /// No answer. Work it out, and store it.
+    Miss(Miss),
+}
+
+/// A question with no answer yet. Lookups of the same text wait while this lives; when it is dropped, one of
+/// them takes its place.
+pub struct Miss {
+    cache: SemanticCache,
+    pub(crate) question: Box<Question>,
+    lead: Option<Lead>,
+}
+
+impl SemanticCache {
+    /// Loads the model, fetching it if need be, and sets up the index. Without this call the first requests
+    /// do so, and are misses meanwhile.
+    pub async fn ready(&self) -> Result<(), BoxError> {
+        self.0.search.ready().await
+    }
+
+    /// Looks for an answer to `text` among those stored under exactly this `scope`.
+    ///
+    /// The scope must hold all else that the answer depends on, and above all who may see it. If the model
+    /// or the index fails or is slow, the result is a miss.
+    pub async fn lookup(&self, scope: impl AsRef<[u8]>, text: &str) -> Lookup {
+        let scope = Digester::default().part(scope).finish();
+        self.lookup_in(|| scope, text).await
+    }
+
+    /// The scope is asked for again after each wait, since a response can narrow it.
+    pub(crate) async fn lookup_in(&self, scope: impl Fn() -> Digest, text: &str) -> Lookup {
+        let shared = &*self.0;
+        let (mut rounds, mut lead) = (ROUNDS, None);
+        let mut question = loop {
+            let question = Question::new(scope(), text);
+            if let Some(answer) = self.repeat(&question) {
+                return Lookup::Hit(answer);
+            }
+            // A new leader has looked once more, as the last may have stored its answer just now.
+            if lead.is_some() || rounds == 0 {
+                break Box::new(question);
+            }
+            match shared.flights.join(question.id()).await {
+                Turn::Lead(own) => lead = Some(own),
+                Turn::Again => rounds -= 1,
+                Turn::Alone => rounds = 0,
+            }
+        };
+        let Some(entry) = shared.search.find(&mut question, shared.clock.now()).await else {
+            return Lookup::Miss(Miss { cache: self.clone(), question, lead });
+        };
+        shared.answers.insert(question.id(), entry.clone());
+        Lookup::Hit(entry.answer.clone())
+    }
+
+    /// The answer that this process holds for these very words.
+    pub(crate) fn repeat(&self, question: &Question) -> Option<Bytes> {
+        let entry = self.0.answers.get(&question.id(), self.0.clock.now())?;
+        Some(entry.answer.clone())
+    }
+}
+
+impl Miss {
+    /// Stores the answer, unless it is too large. It waits for the index no longer than the deadline.
+    pub async fn store(self, answer: impl Into<Bytes>) {
+        let (shared, answer) = (&*self.cache.0, answer.into());
+        if answer.len() > shared.max_answer {
+            return self.forgo();
+        }
+        let now = shared.clock.now();
+        let entry = Arc::new(Entry {
+            text: self.question.text().into(),
+            // Copied, since a slice would keep the whole of its buffer alive, uncounted.
+            answer: Bytes::copy_from_slice(&answer),
+            expires: now.saturating_add(shared.time_to_live),
+        });
+        shared.answers.insert(self.question.id(), entry.clone());
+        drop(self.lead);
+        shared.search.file(*self.question, entry, now).await;
+    }
+
+    /// Says that this question's answers cannot be stored, so that those who wait all go on at once.
+    pub fn forgo(self) {
+        self.lead.into_iter().for_each(Lead::disband);
+    }
+}
+
+impl fmt::Debug for SemanticCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SemanticCache").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Miss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Miss").finish_non_exhaustive()
+    }
+}

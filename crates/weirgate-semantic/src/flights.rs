@@ -1,0 +1,61 @@
+//! Lets one of several identical misses lead, while the others wait for its answer.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::digest::Digest;
+
+/// The longest that a handler which hangs can hold others up.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Flights(Mutex<HashMap<Digest, watch::Receiver<()>>>);
+
+pub(crate) enum Turn {
+    Lead(Lead),
+    /// The leader has stored its answer, or has given up.
+    Again,
+    /// Waiting is no use.
+    Alone,
+}
+
+/// Dropping it wakes those who wait.
+pub(crate) struct Lead {
+    flights: Arc<Flights>,
+    id: Digest,
+    disbanded: watch::Sender<()>,
+}
+
+impl Flights {
+    pub(crate) async fn join(self: &Arc<Self>, id: Digest) -> Turn {
+        let mut leader = match self.0.lock().entry(id) {
+            Entry::Occupied(flight) => flight.get().clone(),
+            Entry::Vacant(place) => {
+                let (disbanded, receiver) = watch::channel(());
+                place.insert(receiver);
+                return Turn::Lead(Lead { flights: self.clone(), id, disbanded });
+            }
+        };
+        match tokio::time::timeout(PATIENCE, leader.changed()).await {
+            Ok(Err(_dropped)) => Turn::Again,
+            _ => Turn::Alone,
+        }
+    }
+}
+
+impl Lead {
+    pub(crate) fn disband(self) {
+        self.disbanded.send_replace(());
+    }
+}
+
+impl Drop for Lead {
+    fn drop(&mut self) {
+        self.flights.0.lock().remove(&self.id);
+    }
+}
