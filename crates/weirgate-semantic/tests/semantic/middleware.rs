@@ -197,8 +197,7 @@ async fn out_of_quota_repeats_are_free_and_new_wordings_are_few() {
 
         let mut statuses = Vec::new();
         for spaces in 1..=20 {
-            statuses
-                .push(server.send(get(&format!("{FIRST}{}", "+".repeat(spaces)))).await.status);
+            statuses.push(server.send(get(&format!("{FIRST}{}", "+".repeat(spaces)))).await.status);
         }
         assert_eq!(statuses, [&[200][..], &[429; 19]].concat());
         assert_eq!(server.model.calls(), 3);
