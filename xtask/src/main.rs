@@ -1,84 +1,64 @@
 //! The project's own commands.
 
+mod check;
+mod crates;
+mod newcomer;
+mod package;
 mod programs;
+mod shell;
+mod stress;
 
 use std::error::Error;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
+
+use shell::{cargo, run};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const USAGE: &str = "usage:
-  cargo xtask test [ARGS]     fetch the servers, and run every test; ARGS go to `cargo test`
-  cargo xtask lint            check the Lua and the JavaScript
-  cargo xtask bench [GROUP]   time us beside our peers";
+  cargo xtask check            everything that a change must pass, with `lint` and `test`
+  cargo xtask test [ARGS]      fetch the servers, and run every test; ARGS go to `cargo test`
+  cargo xtask lint             check the Lua and the JavaScript
+  cargo xtask bench [GROUP]    time us beside our peers
+  cargo xtask features         build each published crate with no feature, and with each alone
+  cargo xtask deny [CHECKS]    check the dependencies' advisories, bans, licenses and sources
+  cargo xtask package          package the last commit, and use it from outside the checkout
+  cargo xtask fuzz [SECONDS]   fuzz each parser, for 180 seconds by default
+  cargo xtask soak [SECONDS]   keep load on a Redis that fails, for 600 seconds by default";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let result = match arguments.split_first() {
-        Some((task, rest)) if task == "test" => {
-            cargo(&["test", "--workspace", "--all-features"], rest, programs::FOR_TESTS)
-        }
-        Some((task, rest)) if task == "bench" => cargo(
-            &["run", "--release", "--manifest-path", "tests/bench/Cargo.toml", "--"],
-            rest,
-            programs::FOR_BENCHMARKS,
-        ),
-        Some((task, [])) if task == "lint" => lint(),
-        _ => Err(USAGE.into()),
-    };
-    result
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    perform(&arguments)
         .inspect_err(|error| eprintln!("{error}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn cargo(task: &[&str], arguments: &[String], needs: &[programs::Program]) -> Result {
-    run(command(env!("CARGO"), needs)?.args(task).args(arguments))
-}
-
-fn lint() -> Result {
-    // The Lua files are one script, in the order that the store joins them.
-    let source = root().join("crates/weirgate-redis/src");
-    let request = std::fs::read_to_string(source.join("request.rs"))?;
-    let parts = request.split('"').filter(|text| text.starts_with("lua/"));
-    let script = parts
-        .map(|part| std::fs::read_to_string(source.join(part)))
-        .collect::<std::io::Result<String>>()?;
-    let mut luacheck = command("luacheck", programs::FOR_LINTS)?;
-    std::fs::write(root().join("target/script.lua"), script)?;
-    run(luacheck.args(
-        "target/script.lua --std lua51 --no-max-line-length --read-globals redis struct KEYS ARGV"
-            .split(' '),
-    ))?;
-
-    let options = "--allowJs --checkJs --noEmit --strict --skipLibCheck --module nodenext --moduleDetection force --target es2022 --types node";
-    let files = "--typeRoots target/programs/tsc/node_modules/@types examples/worker/tests/serve.mjs crates/weirgate-admin/assets/app.js";
-    run(command("tsc", programs::FOR_LINTS)?.args(options.split(' ')).args(files.split(' ')))
-}
-
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
-}
-
-fn command(program: &str, needs: &[programs::Program]) -> Result<Command> {
-    let mut command = Command::new(program);
-    command
-        .current_dir(root())
-        .env("PATH", programs::provide(needs, &root().join("target/programs"))?);
-    Ok(command)
-}
-
-fn run(command: &mut Command) -> Result {
-    let words: Vec<_> = [command.get_program()]
-        .into_iter()
-        .chain(command.get_args())
-        .map(|word| word.to_string_lossy())
-        .collect();
-    let line = words.join(" ");
-    eprintln!("$ {line}");
-    match command.status() {
-        Ok(status) if status.success() => Ok(()),
-        Ok(status) => Err(format!("`{line}` failed: {status}").into()),
-        Err(error) => Err(format!("`{line}` did not start: {error}").into()),
+fn perform(arguments: &[&str]) -> Result {
+    match arguments {
+        ["check"] => check::everything(),
+        ["test", rest @ ..] => check::test(rest),
+        ["lint"] => check::lint(),
+        ["bench", groups @ ..] => bench(groups),
+        ["features"] => crates::build_each_feature(),
+        ["deny", checks @ ..] => deny(checks),
+        ["package"] => package::rehearse(),
+        ["fuzz"] => stress::fuzz("180"),
+        ["fuzz", seconds] => stress::fuzz(seconds),
+        ["soak"] => stress::soak("600"),
+        ["soak", seconds] => stress::soak(seconds),
+        _ => Err(USAGE.into()),
     }
+}
+
+fn bench(groups: &[&str]) -> Result {
+    run(cargo("run --release --manifest-path tests/bench/Cargo.toml --")
+        .args(groups)
+        .env("PATH", programs::provide(programs::FOR_BENCHMARKS)?))
+}
+
+fn deny(checks: &[&str]) -> Result {
+    run(cargo("deny --locked --workspace check")
+        .args(checks)
+        .env("PATH", programs::provide(programs::FOR_DENY)?))
 }

@@ -1,13 +1,14 @@
-//! Gets the programs that tests need: from `PATH`, else into `target/`, else from the system's packages.
+//! Gets the programs that tasks need: from `PATH`, else into `target/`, else from the system's packages.
 
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use Source::{Conda, Npm, Pip, System};
+use Source::{Cargo, Conda, Npm, Pip, System};
 
-use crate::{Result, run};
+use crate::Result;
+use crate::shell::{cargo, root, run};
 
 pub(crate) struct Program {
     name: &'static str,
@@ -15,6 +16,7 @@ pub(crate) struct Program {
 }
 
 enum Source {
+    Cargo(&'static str),
     Conda(&'static str),
     Pip(&'static str),
     Npm(&'static str),
@@ -31,6 +33,8 @@ const POSTGRES: Program = Program {
     name: "initdb",
     sources: &[Conda("postgresql"), System { apt: "postgresql", brew: "postgresql" }],
 };
+const MARIADB: Program =
+    Program { name: "mariadbd", sources: &[System { apt: "mariadb-server", brew: "mariadb" }] };
 const NODE: Program = Program {
     name: "node",
     sources: &[Conda("nodejs"), System { apt: "nodejs npm", brew: "node" }],
@@ -59,7 +63,7 @@ pub(crate) const FOR_TESTS: &[Program] = &[
     },
     Program { name: "cargo-lambda", sources: &[Pip("cargo-lambda")] },
     POSTGRES,
-    Program { name: "mariadbd", sources: &[System { apt: "mariadb-server", brew: "mariadb" }] },
+    MARIADB,
     Program { name: "moto_server", sources: &[Pip("moto[dynamodb] flask flask-cors")] },
     NODE,
     Program {
@@ -71,10 +75,24 @@ pub(crate) const FOR_TESTS: &[Program] = &[
     Program { name: "wasm-cargo", sources: &[Source::WasmToolchain] },
 ];
 
-pub(crate) const FOR_BENCHMARKS: &[Program] = &[REDIS, POSTGRES];
+pub(crate) const FOR_BENCHMARKS: &[Program] = &[
+    REDIS,
+    POSTGRES,
+    MARIADB,
+    Program { name: "wrk", sources: &[System { apt: "wrk", brew: "wrk" }] },
+    Program { name: "onnxruntime_test", sources: &[Pip("onnxruntime")] },
+];
+
+pub(crate) const FOR_DENY: &[Program] =
+    &[Program { name: "cargo-deny", sources: &[Conda("cargo-deny"), Cargo("cargo-deny")] }];
+
+pub(crate) const FOR_FUZZING: &[Program] =
+    &[Program { name: "cargo-fuzz", sources: &[Cargo("cargo-fuzz")] }];
+
+pub(crate) const FOR_SOAKING: &[Program] = &[REDIS];
 
 /// Returns a `PATH` that holds them all.
-pub(crate) fn provide(programs: &[Program], home: &Path) -> Result<OsString> {
+pub(crate) fn provide(programs: &[Program]) -> Result<OsString> {
     let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     // Debian keeps servers off a user's `PATH`.
     path.push("/usr/sbin".into());
@@ -86,7 +104,7 @@ pub(crate) fn provide(programs: &[Program], home: &Path) -> Result<OsString> {
             .map(|version| version.path().join("bin")),
     );
     for Program { name, sources } in programs {
-        let prefix = home.join(name);
+        let prefix = root().join("target/programs").join(name);
         path.extend([prefix.join("bin"), prefix.join("sbin"), prefix.join("node_modules/.bin")]);
         for source in sources.iter().take_while(|_| find(name, &path).is_none()) {
             eprintln!("{name} is missing: installing it");
@@ -108,6 +126,7 @@ fn find(name: &str, path: &[PathBuf]) -> Option<PathBuf> {
 impl Source {
     fn install(&self, prefix: &Path, path: &[PathBuf]) -> Result {
         match self {
+            Cargo(package) => run(cargo("install --locked --root").arg(prefix).arg(package)),
             Conda(package) => run(Command::new("micromamba")
                 .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
                 .arg(prefix)
