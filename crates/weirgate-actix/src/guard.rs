@@ -49,7 +49,7 @@ struct Slot<Name> {
 impl RateLimit {
     /// Applies this limit only to the handlers that take a [`Limit<Name>`]. Pass the result to `wrap`.
     pub fn guard<Name>(self) -> Guard<Name> {
-        Guard(self.0, PhantomData)
+        Guard(self.0.exposed(), PhantomData)
     }
 }
 

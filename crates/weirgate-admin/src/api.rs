@@ -28,7 +28,7 @@ pub(crate) async fn overview(
     let first = (SystemClock.now().as_secs() / 60) as i64 - i64::from(minutes) + 1;
 
     let (mut bars, mut by_rule) = (vec![[0; 4]; BARS as usize], BTreeMap::<_, [u64; 4]>::new());
-    for row in admin.analytics.traffic(minutes).await? {
+    for row in admin.analytics.traffic_in_steps(minutes, step).await? {
         let bar = ((row.minute - first) / i64::from(step)).clamp(0, i64::from(BARS) - 1) as usize;
         for totals in [&mut bars[bar], by_rule.entry((row.rule, row.tier)).or_default()] {
             let counts = [row.allowed, row.limited, row.shadowed, row.errors];

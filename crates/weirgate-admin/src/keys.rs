@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use weirgate::Key;
 use weirgate_rules::Action;
 
 use crate::{Admin, Failure};
@@ -39,6 +41,8 @@ pub(crate) async fn act(
         Verb::Block => Action::Block(Duration::from_secs(command.seconds.unwrap_or(3_600))),
         Verb::Unblock => Action::Unblock,
     };
+    Key::typed(command.key.trim())
+        .map_err(|error| Failure(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))?;
     let set = admin.rules.current();
     let history = admin.analytics.key(&set.budgets()[0].key(&command.key), 1_440).await?;
     Ok(Json(json!({ "budgets": set.act(&command.key, action).await?, "history": history })))

@@ -51,11 +51,12 @@ impl Builder {
     pub async fn open(self) -> Result<Analytics, Error> {
         let keyer = Keyer::new(self.secret.as_deref().unwrap_or(b"weirgate"));
         let shared = Arc::new(Shared {
-            keyer: keyer.map_err(Error::config)?,
+            keyer: keyer.map_err(Error::new)?,
             pool: database::open(self.path.as_deref()).await?,
             clock: self.clock.unwrap_or_else(|| Box::new(SystemClock)),
             plain_keys: self.plain_keys,
             retention: self.retention.unwrap_or(Duration::from_secs(7 * 86_400)),
+            is_recording: false.into(),
             series: Default::default(),
             health: Default::default(),
             backlog: Default::default(),

@@ -88,7 +88,7 @@ async fn check_format(database: impl SqliteExecutor<'_>) -> Result<(), Error> {
         }
         _ => "this database holds something other than analytics".into(),
     };
-    Err(Error::Configuration(refusal.into()))
+    Err(Error::new(refusal))
 }
 
 /// Adds the backlog. With `oldest`, it also drops what is older, and all but the top keys of recent hours.
@@ -133,14 +133,18 @@ pub(crate) async fn write(
             .execute(&mut *transaction)
             .await?;
     }
-    transaction.commit().await
+    Ok(transaction.commit().await?)
 }
 
-pub(crate) async fn traffic(pool: &SqlitePool, from: i64) -> Result<Vec<Traffic>, Error> {
+pub(crate) async fn traffic(
+    pool: &SqlitePool,
+    from: i64,
+    step: u32,
+) -> Result<Vec<Traffic>, Error> {
     check_format(pool).await?;
-    let rows =
-        sqlx::query_as("SELECT * FROM traffic WHERE minute >= ? ORDER BY minute, rule, tier")
-            .bind(from);
+    let sql = "SELECT minute - (minute - ?1) % ?2, rule, tier, sum(allowed), sum(limited), sum(shadowed), sum(errors) \
+        FROM traffic WHERE minute >= ?1 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3";
+    let rows = sqlx::query_as(sql).bind(from).bind(step);
     let row = |(minute, rule, tier, allowed, limited, shadowed, errors)| Traffic {
         minute,
         rule,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::recorder::OUTCOMES;
 use crate::{Error, Shared, database, lock};
@@ -28,11 +29,12 @@ impl Shared {
     pub(crate) async fn flush(&self) -> Result<(), Error> {
         let (mut backlog, minute) = (self.backlog.lock().await, self.minute());
         self.collect(&mut backlog, minute);
-        if backlog.counts.is_empty() && backlog.keys.is_empty() {
+        let is_untidy = backlog.tidied != minute && self.is_recording.load(Relaxed);
+        if !is_untidy && backlog.counts.is_empty() && backlog.keys.is_empty() {
             return Ok(());
         }
-        let oldest = (backlog.tidied != minute)
-            .then(|| minute - (self.retention.as_secs() / 60).min(1 << 40) as i64);
+        let oldest =
+            is_untidy.then(|| minute - (self.retention.as_secs() / 60).min(1 << 40) as i64);
         database::write(&self.pool, &backlog, minute / 60, oldest).await?;
         *backlog = Backlog { tidied: minute, ..Backlog::default() };
         Ok(())

@@ -19,20 +19,23 @@
 
 mod builder;
 mod database;
+mod error;
 mod flush;
 mod recorder;
 mod top;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use builder::Builder;
 pub use database::{KeyCount, Ranking, Traffic};
+pub use error::Error;
 use flush::Backlog;
 pub use recorder::Recorder;
 use recorder::Series;
-pub use sqlx::Error;
+#[doc(hidden)]
 pub use top::TopKeys;
 use weirgate::{Clock, Key, Keyer};
 
@@ -46,6 +49,8 @@ struct Shared {
     keyer: Keyer,
     plain_keys: bool,
     retention: Duration,
+    /// One that only reads leaves it to the writer to drop what is old.
+    is_recording: AtomicBool,
     series: Mutex<Vec<Arc<Series>>>,
     health: Mutex<Option<Health>>,
     backlog: tokio::sync::Mutex<Backlog>,
@@ -71,6 +76,7 @@ impl Analytics {
 
     /// An observer for one enforcer.
     pub fn recorder(&self) -> Recorder {
+        self.0.is_recording.store(true, Relaxed);
         Recorder::new(self.clone())
     }
 
@@ -81,7 +87,12 @@ impl Analytics {
 
     /// The counts of the last `minutes`, for each minute, rule and tier, oldest first.
     pub async fn traffic(&self, minutes: u32) -> Result<Vec<Traffic>, Error> {
-        database::traffic(&self.0.pool, self.0.minute() - i64::from(minutes) + 1).await
+        self.traffic_in_steps(minutes, 1).await
+    }
+
+    /// The same, summed over steps of so many minutes. Each row's minute is the first of its step.
+    pub async fn traffic_in_steps(&self, minutes: u32, step: u32) -> Result<Vec<Traffic>, Error> {
+        database::traffic(&self.0.pool, self.0.minute() - i64::from(minutes) + 1, step.max(1)).await
     }
 
     /// The top keys of the hours that the last `minutes` touch. The counts are estimates.

@@ -52,9 +52,9 @@ impl Recorder {
     }
 
     #[inline]
-    fn series(&self, plan: Option<&'static str>, verdict: &Verdict) -> &Series {
+    fn series(&self, rule: &'static str, plan: Option<&'static str>) -> &Series {
         let slot = |index: usize, tier| {
-            self.tiers[index].get_or_init(|| (plan, self.register(verdict.name(), tier)))
+            self.tiers[index].get_or_init(|| (plan, self.register(rule, tier)))
         };
         let own = (0..TIERS - 1)
             .map(|index| slot(index, plan.unwrap_or("default")))
@@ -72,11 +72,17 @@ impl Recorder {
 }
 
 impl Observer for Recorder {
-    fn decided(&self, plan: Option<&'static str>, key: &Key<'_>, verdict: &Verdict) {
+    fn decided(
+        &self,
+        enforcer: &'static str,
+        plan: Option<&'static str>,
+        key: &Key<'_>,
+        verdict: &Verdict,
+    ) {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
 
-        let series = self.series(plan, verdict);
+        let series = self.series(enforcer, plan);
         let stripe = &series.stripes[STRIPE.try_with(|stripe| stripe % STRIPES).unwrap_or(0)].0;
         let outcome = match verdict.outcome() {
             Outcome::Limited => 1,

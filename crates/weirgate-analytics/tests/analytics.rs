@@ -63,6 +63,64 @@ async fn outcomes_are_counted_by_rule_tier_and_minute_and_age_out() {
 }
 
 #[tokio::test]
+async fn counts_are_summed_in_steps_and_age_out_with_no_traffic_but_not_by_a_reader() {
+    let folder = tempfile::tempdir().unwrap();
+    let builder = || {
+        Analytics::builder().path(folder.path().join("a.db")).retention(Duration::from_secs(600))
+    };
+    let (analytics, enforcer, clock) = open(builder()).await;
+    for minute in 0..4 {
+        clock.advance(Duration::from_secs(60));
+        call(&enforcer, &minute.to_string(), 1);
+        analytics.close().await.unwrap();
+    }
+    let steps = analytics.traffic_in_steps(6, 3).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(steps.iter().map(|row| (row.minute % 10, row.allowed))),
+        [(9, 1), (2, 3)]
+    );
+
+    builder().open().await.unwrap().close().await.unwrap();
+    assert_eq!(rows(&analytics).await.len(), 4);
+    clock.advance(Duration::from_secs(3_600));
+    assert_eq!(rows(&analytics).await.len(), 0);
+}
+
+#[tokio::test]
+async fn each_enforcer_of_a_joint_call_is_counted_under_its_own_name() {
+    let analytics = Analytics::builder().clock(ManualClock::new()).open().await.unwrap();
+    let [users, tenants] = ["users", "tenants"].map(|name| {
+        Enforcer::builder(name)
+            .quota(Quota::per_day(1))
+            .observer(analytics.recorder())
+            .build()
+            .unwrap()
+    });
+    assert!(
+        weirgate::enforce_all([users.charge("alice", 1), tenants.charge("acme", 1)])
+            .await
+            .allowed()
+    );
+    assert_eq!(rows(&analytics).await, ["0 tenants default 1 0 0", "0 users default 1 0 0"]);
+}
+
+#[tokio::test]
+async fn tiers_past_31_are_counted_together() {
+    let analytics = Analytics::builder().clock(ManualClock::new()).open().await.unwrap();
+    let enforcer = Enforcer::builder("api")
+        .quota(Quota::per_day(1))
+        .observer(analytics.recorder())
+        .build()
+        .unwrap();
+    for tier in (0..40).map(|tier| tier.to_string()) {
+        enforcer.set_plan(&tier, Quota::per_day(99)).unwrap();
+        assert!(enforcer.plan(&tier).enforce("alice", 1).await.allowed());
+    }
+    let rows = rows(&analytics).await;
+    assert_eq!((rows.len(), &*rows[31]), (32, "0 api other 9 0 0"));
+}
+
+#[tokio::test]
 async fn the_top_keys_stand_out_of_a_flood_and_can_be_looked_up_plain_or_not() {
     for (builder, shown) in [
         (Analytics::builder().secret("s"), "digest:"),

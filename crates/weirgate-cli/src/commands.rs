@@ -66,6 +66,11 @@ pub(crate) async fn act(target: Target, action: Action) -> Result<Output> {
                 .into(),
         );
     }
+    if set.is_secret_unset() {
+        eprintln!(
+            "warning: the secret's variable is not set here; if it is for the app, this is another key"
+        );
+    }
     let standings = set.act(&target.key, action).await?;
     let lines = standings.iter().map(|standing| {
         let usage = standing.usage.iter().map(|usage| {

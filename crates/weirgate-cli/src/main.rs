@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use weirgate::{ConfigError, Key};
 use weirgate_rules::{Action, RulesError};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -56,7 +57,7 @@ enum Command {
         #[command(flatten)]
         target: Target,
         /// Such as `15m` or `2days`
-        #[arg(value_parser = humantime::parse_duration)]
+        #[arg(value_parser = duration)]
         duration: Duration,
     },
     /// Lift a block or a lockout
@@ -68,7 +69,7 @@ enum Command {
         #[arg(long)]
         limited: bool,
         /// How far back to look
-        #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+        #[arg(long, default_value = "1h", value_parser = duration)]
         last: Duration,
         /// How many keys to list
         #[arg(long, default_value_t = 20)]
@@ -81,7 +82,16 @@ struct Target {
     /// The rules that name the store
     rules: PathBuf,
     /// An address or a key; `text:`, `header:` or `integer:` in front says which kind
+    #[arg(value_parser = key)]
     key: String,
+}
+
+fn duration(text: &str) -> std::result::Result<Duration, ConfigError> {
+    weirgate::parse_duration("duration", text)
+}
+
+fn key(text: &str) -> std::result::Result<String, ConfigError> {
+    Key::typed(text.trim()).map(|_| text.into())
 }
 
 /// What a command has to say, in both forms.

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const RULES: &str = "store = '${STORE:-memory}'\nlimits = '2/min'\nrule = [{ name = 'login', routes = 'POST /login', limits = '1/hour' }]";
+const RULES: &str = "store = '${STORE:-memory}'\nsecret = '${WEIRGATE_UNSET:-}'\nlimits = '2/min'\nrule = [{ name = 'login', routes = 'POST /login', limits = '1/hour' }]";
 
 const LOG: &str = concat!(
     "\u{feff}192.0.2.1 - - [10/Oct/2026:13:00:00 +0000] \"GET /?a=b HTTP/1.1\" 200 5\r\n",
@@ -60,6 +60,8 @@ fn check_and_explain_describe_the_rules_or_their_mistake() {
         ("replay rules.toml absent.log", 4, "cannot read absent.log"),
         ("peek rules.toml alice", 4, "the app's own memory"),
         ("block rules.toml alice soon", 2, "soon"),
+        ("block rules.toml alice 18446744073709551615s1000ms", 2, "too large"),
+        ("peek rules.toml digest:0123", 2, "cannot be typed back"),
     ] {
         let (exit, output) = run(&folder, line, b"");
         assert!(exit == code && output.contains(words), "{line}: {exit} {output}");
@@ -124,6 +126,7 @@ async fn a_key_is_managed_in_the_store_that_the_app_counts_in_and_top_reads_its_
         ("block rules.toml 192.0.2.1 15m", 0, "default: blocked for"),
         ("peek rules.toml ip:192.0.2.1 --json", 1, r#""blocked":true"#),
         ("unblock rules.toml 192.0.2.1", 0, "default: allowed"),
+        ("peek rules.toml alice", 0, "warning: the secret's variable is not set"),
         ("top analytics.db --limited", 0, "2          1  login            ip:192.0.2.1"),
         ("top limits.db", 4, "something other than analytics"),
         ("top absent.db", 4, "no file absent.db"),

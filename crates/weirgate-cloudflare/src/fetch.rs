@@ -1,6 +1,7 @@
 //! The wrapper for a `fetch` handler.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::rc::Rc;
@@ -74,7 +75,6 @@ impl From<worker::Error> for Halt {
 }
 
 /// What the limiter has to tell the handler.
-#[derive(Debug)]
 pub struct Limits {
     admission: Admission<Workers>,
     head: Rc<Head>,
@@ -84,6 +84,13 @@ impl Limits {
     /// Takes the result of `enforce` or `reserve`, and turns a denial into this limiter's refusal, for `?`.
     pub fn check<A: Answer>(&self, answer: A) -> Result<A::Allowed, Halt> {
         self.judge(Some(&self.head), answer).map_err(Halt::Refused)
+    }
+}
+
+/// Leaves the request out, since its headers may hold credentials.
+impl fmt::Debug for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.admission.fmt(f)
     }
 }
 
@@ -126,7 +133,6 @@ impl FieldMap for Fields {
 }
 
 /// What closures get of a request, copied out of JavaScript.
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Head {
     /// The method.

@@ -26,7 +26,8 @@ pub trait Kv: Send + Sync + 'static {
     /// The key's text.
     fn get(&self, key: &str) -> impl Future<Output = Result<Option<String>, StoreError>> + Send;
 
-    /// Writes the key's text, to expire after `ttl`, which is at least a minute.
+    /// Writes the key's text, to expire after `ttl`, which is at least a minute. The error for a second write
+    /// in one second is [`Busy`](StoreErrorKind::Busy).
     fn put(
         &self,
         key: &str,
@@ -50,7 +51,14 @@ impl Kv for worker::KvStore {
     ) -> impl Future<Output = Result<(), StoreError>> + Send {
         let put =
             async move { self.put(key, value)?.expiration_ttl(ttl.as_secs()).execute().await };
-        SendFuture::new(async { put.await.map_err(|error| unavailable(NAME, error)) })
+        SendFuture::new(async {
+            put.await.map_err(|error| match worker::Error::from(error).to_string() {
+                cause if cause.contains("429") => {
+                    StoreError::new(NAME, StoreErrorKind::Busy, cause)
+                }
+                cause => unavailable(NAME, cause),
+            })
+        })
     }
 }
 
@@ -127,8 +135,11 @@ impl<K: Kv> CountAndExpire for Tallies<K> {
         };
         let stored = self.read(key).await?.max(known);
         let total = stored.saturating_add(unsent);
-        // A write that another isolate beat to this second is made with the next.
-        let is_written = self.kv.put(key, total.to_string(), ttl.max(MIN_TTL)).await.is_ok();
+        let is_written = match self.kv.put(key, total.to_string(), ttl.max(MIN_TTL)).await {
+            // A write that another isolate beat to this second is made with the next.
+            Err(error) if error.kind() == StoreErrorKind::Busy => false,
+            written => written.map(|()| true)?,
+        };
 
         let mut tally = lock(&tally);
         tally.due = self.clock.now() + BETWEEN_WRITES;

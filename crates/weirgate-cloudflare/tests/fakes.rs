@@ -23,7 +23,7 @@ impl Kv for FakeKv {
         assert!(ttl >= 60 * SECOND && key.len() <= 512);
         let (mut map, now) = (self.0.lock().unwrap(), self.1.now());
         if map.get(key).is_some_and(|(_, written)| now < *written + SECOND) {
-            return Err(StoreError::new("kv", StoreErrorKind::Unavailable, "429"));
+            return Err(StoreError::new("kv", StoreErrorKind::Busy, "429"));
         }
         map.insert(key.into(), (value, now));
         Ok(())

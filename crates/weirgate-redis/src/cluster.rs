@@ -44,6 +44,7 @@ impl Cluster {
     }
 
     pub(crate) async fn execute(self: &Arc<Self>, call: Call) -> Result<Reply, StoreError> {
+        need_runtime()?;
         let node = self.owner(self.slot(&call)).await?;
         if node.backend().link.is_failing() {
             self.survey_in_background();
@@ -90,6 +91,7 @@ impl Cluster {
     }
 
     pub(crate) async fn masters(self: &Arc<Self>) -> Result<Vec<Batcher<Node>>, StoreError> {
+        need_runtime()?;
         self.survey().await?;
         Ok(self.map().ranges.iter().map(|(_, node)| node.clone()).collect())
     }
@@ -200,4 +202,9 @@ impl Cluster {
     fn map(&self) -> MutexGuard<'_, Map> {
         self.map.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Spawning a survey would panic without one.
+fn need_runtime() -> Result<(), StoreError> {
+    tokio::runtime::Handle::try_current().map(drop).map_err(unavailable)
 }

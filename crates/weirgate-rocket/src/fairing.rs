@@ -18,6 +18,9 @@ const MARK: &str = "weirgate-refused";
 
 /// The fairing. It limits each client address, unless its [`Options`] say otherwise. Clones share one
 /// budget.
+///
+/// Attach it after any fairing that rewrites the URI. Before one, it may not keep a refused request from its
+/// handler, and can only discard the answer.
 #[derive(Clone, Debug)]
 pub struct RateLimit {
     pub(crate) gate: Gate<Rocket>,
@@ -76,6 +79,7 @@ impl Fairing for RateLimit {
         if is_under(request, self.base.iter().map(String::as_str))
             && pass_through(&self.gate, request, Passage::of(request)).await.is_err()
         {
+            lock(Passage::of(request)).is_turned_away = true;
             let (path, query) = (request.uri().path(), request.uri().query());
             let marked = format!("{path}?{}&{MARK}", query.map_or("", |query| query.as_str()));
             // Rocket accepts some characters that its own parser refuses.

@@ -104,7 +104,7 @@ impl RateLimit {
     /// Applies this limit only to the routes that take a [`Limit<Name>`], whatever it was [`under`](Self::under).
     /// Attach the result.
     pub fn guard<Name>(self) -> Guard<Name> {
-        Guard(self.gate, PhantomData)
+        Guard(self.gate.exposed(), PhantomData)
     }
 }
 

@@ -1,20 +1,23 @@
 //! Checks the rules as written, and builds their enforcers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 
 use toml::Spanned;
 use weirgate::gate::Routes;
 use weirgate::{
-    ConfigError, Enforcer, EnforcerBuilder, Headers, Lockout, Period, Plan, Proxies, Quota,
+    ConfigError, Enforcer, EnforcerBuilder, Headers, Key, Lockout, Period, Plan, Proxies, Quota,
+    parse_duration,
 };
 
+use crate::environment::expand;
 use crate::error::{RulesError, suggestion};
-use crate::model::{self, File, KeySource, List, Text};
+use crate::model::{self, File, KeySource, List};
 use crate::ruleset::{Budget, Rule, RuleSet, TRIAL, key};
 use crate::store::Opened;
 
 const DEFAULT: &str = "default";
+const OVERRIDE: &str = "override-";
 const EXEMPT: &str = "exempt";
 
 pub(crate) struct Compiler<'a> {
@@ -48,6 +51,8 @@ impl Compiler<'_> {
             budgets: Vec::new(),
             rules: Vec::new(),
             routes: Routes::default(),
+            enforced_routes: Routes::default(),
+            is_secret_unset: false,
             proxies: file
                 .proxies
                 .as_ref()
@@ -60,6 +65,7 @@ impl Compiler<'_> {
                 .map(|list| list.get_ref().0.clone())
                 .unwrap_or_default(),
         };
+        self.check_overrides()?;
         for rule in [&default].into_iter().chain(&file.rules) {
             self.add(&mut set, rule)?;
         }
@@ -109,17 +115,20 @@ impl Compiler<'_> {
     ) -> Result<(), RulesError> {
         for route in &routes.get_ref().0 {
             self.at(routes, set.routes.insert("route", route, set.rules.len()))?;
+            if !set.is_on_trial(&rule) {
+                self.at(routes, set.enforced_routes.insert("route", route, set.rules.len()))?;
+            }
         }
         set.rules.push(rule);
         Ok(())
     }
 
-    fn budget(
+    /// An enforcer with the rule's default limits, to add its tiers to.
+    fn builder(
         &self,
         rule: &model::Rule,
         limits: &Spanned<List>,
-        is_default: bool,
-    ) -> Result<Budget, RulesError> {
+    ) -> Result<EnforcerBuilder, RulesError> {
         let mut builder = (self.builder)(rule.name.get_ref()).fail(self.file.fail.into());
         if let Some(families) = &self.file.headers {
             let headers =
@@ -131,15 +140,33 @@ impl Compiler<'_> {
             builder = builder.headers(headers);
         }
         if let Some(lockout) = &rule.lockout {
-            builder = builder.lockout(self.at(lockout, parse_lockout(lockout.get_ref()))?);
+            builder = builder.lockout(Lockout::new(
+                self.at(lockout, parse_duration("lockout", lockout.get_ref()))?,
+            ));
         }
         let plan = self.plan(rule, limits, rule.shadow_limits.as_ref())?;
-        let enforcer =
-            self.at(limits, builder.plan(DEFAULT, plan).default_plan(DEFAULT).build())?;
-        let add_tier = |name: &str, limits: &Spanned<List>| {
-            self.at(limits, enforcer.set_plan(name, self.plan(rule, limits, None)?))
+        Ok(builder.plan(DEFAULT, plan).default_plan(DEFAULT))
+    }
+
+    fn budget(
+        &self,
+        rule: &model::Rule,
+        limits: &Spanned<List>,
+        is_default: bool,
+    ) -> Result<Budget, RulesError> {
+        // Each tier is tried on an enforcer that has no others, so that its error has its line.
+        let bare = self.at(limits, self.builder(rule, limits)?.build())?;
+        let mut plans = Vec::new();
+        let mut add_tier = |name: &str, limits: &Spanned<List>| {
+            let plan = self.plan(rule, limits, None)?;
+            plans.push((name.to_owned(), plan.clone()));
+            self.at(limits, bare.with_quota(plan)).map(drop)
         };
         for (name, limits) in &rule.tiers {
+            if name == DEFAULT || name.starts_with(OVERRIDE) {
+                return self.at(limits, Err(format!("the name `{name}` is taken")));
+            }
+            self.at(limits, bare.set_plan(name, Plan::unlimited()))?;
             add_tier(name, limits)?;
         }
 
@@ -149,19 +176,23 @@ impl Compiler<'_> {
             self.file.overrides.iter().enumerate()
         {
             let tier = match (tier, limits) {
-                (Some(tier), None) => match self.known_tier(tier)? {
-                    name if rule.tiers.contains_key(&name) => name,
-                    _ => continue,
-                },
-                (None, Some(limits)) if is_default => {
-                    let name = format!("override-{}", index + 1);
+                (Some(tier), _) if rule.tiers.contains_key(tier.get_ref()) => {
+                    tier.get_ref().clone()
+                }
+                (_, Some(limits)) if is_default => {
+                    let name = format!("{OVERRIDE}{}", index + 1);
                     add_tier(&name, limits).map(|()| name)?
                 }
-                (None, Some(_)) => continue,
-                _ => return self.at(typed, Err("an override has either `tier` or `limits`")),
+                _ => continue,
             };
-            let text =
-                if self.is_offline { typed.get_ref().clone() } else { expand(self.text, typed)? };
+            let text = if self.is_offline {
+                typed.get_ref().clone()
+            } else {
+                expand(self.text, typed)?.text
+            };
+            if !text.contains("${") {
+                self.at(typed, Key::typed(text.trim()))?;
+            }
             if overrides
                 .insert(key(source.map(Spanned::get_ref), &text).into_owned(), tier)
                 .is_some()
@@ -169,6 +200,10 @@ impl Compiler<'_> {
                 return self.at(typed, Err("this key has an override already"));
             }
         }
+        let builder = self.builder(rule, limits)?;
+        let builder =
+            plans.into_iter().fold(builder, |builder, (name, plan)| builder.plan(name, plan));
+        let enforcer = self.at(limits, builder.build())?;
         if let Some((source, KeySource::Header(name) | KeySource::VerifiedHeader(name))) =
             source.map(|source| (source, source.get_ref()))
         {
@@ -225,14 +260,20 @@ impl Compiler<'_> {
         Ok(plan)
     }
 
-    fn known_tier(&self, tier: &Text) -> Result<String, RulesError> {
-        let tables = || self.file.rules.iter().map(|rule| &rule.tiers).chain([&self.file.tiers]);
-        let (name, known) =
-            (tier.get_ref(), || tables().flat_map(|tiers| tiers.keys()).map(String::as_str));
-        if known().any(|other| other == name) {
-            return Ok(name.clone());
+    fn check_overrides(&self) -> Result<(), RulesError> {
+        let tables = self.file.rules.iter().map(|rule| &rule.tiers).chain([&self.file.tiers]);
+        let known: BTreeSet<_> =
+            tables.flat_map(|tiers| tiers.keys()).map(String::as_str).collect();
+        for model::Override { key, tier, limits } in &self.file.overrides {
+            if tier.is_some() == limits.is_some() {
+                return self.at(key, Err("an override has either `tier` or `limits`"));
+            }
+            if let Some(tier) = tier.as_ref().filter(|tier| !known.contains(&**tier.get_ref())) {
+                let hint = suggestion(tier.get_ref(), known.iter().copied());
+                return self.at(tier, Err(format!("there is no tier `{tier}`{hint}")));
+            }
         }
-        self.at(tier, Err(format!("there is no tier `{name}`{}", suggestion(name, known()))))
+        Ok(())
     }
 
     fn at<T, U>(
@@ -244,14 +285,6 @@ impl Compiler<'_> {
     }
 }
 
-fn parse_lockout(text: &str) -> Result<Lockout, String> {
-    // humantime panics on exactly 2^64 seconds, which takes more digits than this to write.
-    if text.bytes().filter(u8::is_ascii_digit).count() > 15 {
-        return Err("a lockout has at most 15 digits".into());
-    }
-    humantime::parse_duration(text).map(Lockout::new).map_err(|error| error.to_string())
-}
-
 fn trust(proxies: &model::Proxies) -> Result<Proxies, ConfigError> {
     let networks = proxies.networks.as_ref().map_or(&[][..], |list| &list.0);
     let trusted = match (proxies.hops, &proxies.header) {
@@ -260,19 +293,4 @@ fn trust(proxies: &model::Proxies) -> Result<Proxies, ConfigError> {
         (None, _) => Proxies::networks(networks)?,
     };
     proxies.header.iter().try_fold(trusted, |trusted, header| trusted.header(header))
-}
-
-/// Reads a value that is `${NAME}` or `${NAME:-default}` from the environment.
-pub(crate) fn expand(text: &str, value: &Text) -> Result<String, RulesError> {
-    let Some(variable) = value.get_ref().strip_prefix("${").and_then(|rest| rest.strip_suffix('}'))
-    else {
-        return Ok(value.get_ref().clone());
-    };
-    let (name, default) =
-        variable.split_once(":-").map_or((variable, None), |(name, default)| (name, Some(default)));
-    let found =
-        std::env::var(name).ok().filter(|found| !found.is_empty()).or(default.map(Into::into));
-    found.ok_or_else(|| {
-        RulesError::at(text, value.span(), format!("the environment variable `{name}` is not set"))
-    })
 }

@@ -22,7 +22,13 @@ impl RulesError {
 
     /// The parser's own rendering is not used, as it quotes a line that may hold a secret.
     pub(crate) fn parsing(text: &str, error: &toml::de::Error) -> Self {
-        let mut message = error.message().to_owned();
+        let mut message = match error.message().rsplit_once(", expected ") {
+            // What comes before quotes the value.
+            Some((found, wanted)) if found.starts_with("invalid type") => {
+                format!("expected {wanted}")
+            }
+            _ => error.message().to_owned(),
+        };
         let mut names = error.message().split('`').skip(1).step_by(2);
         if let Some(unknown) = names.next().filter(|_| message.starts_with("unknown")) {
             message += &suggestion(unknown, names);

@@ -19,6 +19,7 @@
 //! `rules.mount(RateLimit::new)` gives any adapter's limiter.
 
 mod compile;
+mod environment;
 mod error;
 mod loader;
 mod model;
@@ -129,13 +130,15 @@ impl Rules {
 
 /// A change counts once it has been seen twice, so that a file is not read half written.
 async fn watch(shared: std::sync::Weak<Shared>) {
-    let mut last = None;
+    let (mut last, mut tried) = (None, None);
     loop {
         tokio::time::sleep(POLL).await;
         let Some(rules) = shared.upgrade().map(Rules) else { return };
         let seen = Some(rules.0.source.read().await);
-        if seen == last {
+        // Text that was refused would only be refused again.
+        if seen == last && (seen != tried || rules.refused().is_none()) {
             let _ = rules.reload().await;
+            tried.clone_from(&seen);
         }
         last = seen;
     }

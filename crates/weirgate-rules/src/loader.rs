@@ -5,12 +5,11 @@ use std::path::Path;
 
 use weirgate::{Enforcer, EnforcerBuilder};
 
-use crate::compile::{Compiler, expand};
+use crate::compile::Compiler;
+use crate::environment::expand;
 use crate::model::{File, Text};
-use crate::source::Source;
+use crate::source::{Source, check_size};
 use crate::{RuleSet, Rules, RulesError};
-
-const MAX_TEXT: usize = 4 << 20;
 
 /// Loads [`Rules`].
 #[derive(Default)]
@@ -64,9 +63,7 @@ impl Loader {
         text: String,
         last: Option<&RuleSet>,
     ) -> Result<RuleSet, RulesError> {
-        if text.len() > MAX_TEXT {
-            return Err(RulesError::new("rules are at most 4 MiB"));
-        }
+        check_size(text.len())?;
         let file: File =
             toml::from_str(&text).map_err(|error| RulesError::parsing(&text, &error))?;
         let setting = |value: &Option<Text>| {
@@ -76,8 +73,9 @@ impl Loader {
                 .map(|value| expand(&text, value))
                 .transpose()
         };
-        let (url, secret) =
-            (setting(&file.store)?, setting(&file.secret)?.filter(|secret| !secret.is_empty()));
+        let (url, secret) = (setting(&file.store)?.map(|url| url.text), setting(&file.secret)?);
+        let is_secret_unset = secret.as_ref().is_some_and(|secret| secret.has_default);
+        let secret = secret.map(|secret| secret.text).filter(|secret| !secret.is_empty());
 
         let store = last
             .map(|last| last.store.clone())
@@ -92,8 +90,9 @@ impl Loader {
                 secret.iter().fold(store.give_to(Enforcer::builder(name)), EnforcerBuilder::secret);
             self.each.iter().fold(builder, |builder, change| change(builder))
         };
-        Compiler { text: &text, file: &file, builder: &builder, is_offline: self.is_offline }
-            .compile(store.clone())
+        let compiler =
+            Compiler { text: &text, file: &file, builder: &builder, is_offline: self.is_offline };
+        Ok(RuleSet { is_secret_unset, ..compiler.compile(store.clone())? })
     }
 }
 

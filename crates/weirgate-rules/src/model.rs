@@ -151,21 +151,35 @@ impl<'de> Deserialize<'de> for List {
 
 impl From<Fail> for weirgate::Fail {
     fn from(fail: Fail) -> Self {
-        [Self::Local, Self::Open, Self::Closed][fail as usize]
+        match fail {
+            Fail::Local => Self::Local,
+            Fail::Open => Self::Open,
+            Fail::Closed => Self::Closed,
+        }
     }
 }
 
 impl From<Family> for weirgate::Headers {
     fn from(family: Family) -> Self {
-        [Self::DRAFT_6, Self::DRAFT_7, Self::DRAFT_11, Self::DRAFT_12, Self::LEGACY]
-            [family as usize]
+        match family {
+            Family::Draft6 => Self::DRAFT_6,
+            Family::Draft7 => Self::DRAFT_7,
+            Family::Draft11 => Self::DRAFT_11,
+            Family::Draft12 => Self::DRAFT_12,
+            Family::Legacy => Self::LEGACY,
+        }
     }
 }
 
 impl From<Strategy> for weirgate::Strategy {
     fn from(strategy: Strategy) -> Self {
-        use weirgate::Strategy::*;
-        [Gcra, TokenBucket, FixedWindow, AlignedWindow, SlidingWindow, SlidingLog]
-            [strategy as usize]
+        match strategy {
+            Strategy::Gcra => Self::Gcra,
+            Strategy::TokenBucket => Self::TokenBucket,
+            Strategy::FixedWindow => Self::FixedWindow,
+            Strategy::AlignedWindow => Self::AlignedWindow,
+            Strategy::SlidingWindow => Self::SlidingWindow,
+            Strategy::SlidingLog => Self::SlidingLog,
+        }
     }
 }

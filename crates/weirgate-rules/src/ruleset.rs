@@ -22,6 +22,9 @@ pub struct RuleSet {
     pub(crate) budgets: Vec<Budget>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) routes: Routes<usize>,
+    /// The same, less those of shadow rules.
+    pub(crate) enforced_routes: Routes<usize>,
+    pub(crate) is_secret_unset: bool,
     pub(crate) proxies: Option<Proxies>,
     pub(crate) exempt_networks: Vec<String>,
 }
@@ -85,6 +88,16 @@ impl RuleSet {
         self.store.is_shared()
     }
 
+    /// Whether the `secret` fell back on its default, so that another process may digest keys differently.
+    pub fn is_secret_unset(&self) -> bool {
+        self.is_secret_unset
+    }
+
+    /// Whether the rule's own budget only counts.
+    pub(crate) fn is_on_trial(&self, rule: &Rule) -> bool {
+        rule.budget != 0 && self.budget_of(rule).is_shadow
+    }
+
     pub(crate) fn budget_of(&self, rule: &Rule) -> &Budget {
         &self.budgets[rule.budget]
     }
@@ -104,21 +117,32 @@ impl RuleSet {
     }
 
     /// The rule with the most specific route. A path that routers can read in several ways falls under the
-    /// dearest rule of each budget that a reading leads to.
+    /// dearest rule of each budget that a reading leads to. A shadow rule comes with the one that it would replace.
     pub fn rules_for(&self, method: &str, path: &str) -> impl Iterator<Item = &Rule> {
         self.indices_for(method, path).into_iter().map(|index| &self.rules[index])
     }
 
-    /// There is at least one, and the default budget's comes first.
+    /// There is at least one. Shadow rules come first, since the last speaks for them all.
     pub(crate) fn indices_for(&self, method: &str, path: &str) -> SmallVec<[usize; 3]> {
+        let or_default = |found: Option<&usize>| found.copied().unwrap_or(0);
+        let is_on_trial = |index: &usize| self.is_on_trial(&self.rules[*index]);
         let mut indices: SmallVec<[usize; 3]> =
-            self.routes.readings(method, path).map(|found| found.copied().unwrap_or(0)).collect();
-        indices.sort_unstable_by_key(|index| {
-            (self.rules[*index].budget, Reverse(self.rules[*index].cost))
-        });
-        indices.dedup_by_key(|index| self.rules[*index].budget);
-        if indices.is_empty() {
+            self.routes.readings(method, path).map(or_default).collect();
+        if indices.iter().any(is_on_trial) {
+            indices.extend(self.enforced_routes.readings(method, path).map(or_default));
+        }
+        if indices.iter().all(is_on_trial) {
             indices.push(0);
+        }
+        indices.dedup();
+        if indices.len() > 1 {
+            if indices.iter().any(|index| self.rules[*index].cost > 0) {
+                indices.retain(|index| self.rules[*index].cost > 0);
+            }
+            indices.sort_unstable_by_key(|index| {
+                (!is_on_trial(index), self.rules[*index].budget, Reverse(self.rules[*index].cost))
+            });
+            indices.dedup_by_key(|index| self.rules[*index].budget);
         }
         indices
     }
@@ -144,7 +168,7 @@ impl Budget {
 
 pub(crate) fn key<'a>(source: Option<&KeySource>, typed: &'a str) -> Key<'a> {
     let typed = typed.trim();
-    Key::typed(typed).unwrap_or_else(|| match source {
+    Key::typed(typed).ok().flatten().unwrap_or_else(|| match source {
         Some(KeySource::Header(_) | KeySource::VerifiedHeader(_)) => Key::header(typed),
         _ => typed.into(),
     })

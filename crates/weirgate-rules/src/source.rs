@@ -1,8 +1,12 @@
 //! Where the rules' text is kept.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use tokio::io::AsyncReadExt;
 
 use crate::RulesError;
+
+const MAX_TEXT: usize = 4 << 20;
 
 pub(crate) enum Source {
     Text,
@@ -14,7 +18,7 @@ pub(crate) enum Source {
 
 impl Source {
     #[cfg(feature = "sqlite")]
-    pub(crate) fn sqlite(path: &std::path::Path) -> Self {
+    pub(crate) fn sqlite(path: &Path) -> Self {
         let options =
             sqlx::sqlite::SqliteConnectOptions::new().filename(path).create_if_missing(true);
         Self::Sqlite(
@@ -25,12 +29,7 @@ impl Source {
     pub(crate) async fn read(&self) -> Result<Option<String>, RulesError> {
         match self {
             Self::Text => Ok(None),
-            Self::File(path) => {
-                let text = tokio::fs::read_to_string(path).await;
-                text.map(Some).map_err(|error| {
-                    RulesError::new(format!("cannot read {}: {error}", path.display()))
-                })
-            }
+            Self::File(path) => read_file(path).await.map(Some),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(pool) => {
                 refuse_newer(pool).await?;
@@ -71,6 +70,25 @@ impl Source {
             }
         }
     }
+}
+
+pub(crate) fn check_size(bytes: usize) -> Result<(), RulesError> {
+    if bytes > MAX_TEXT { Err(RulesError::new("rules are at most 4 MiB")) } else { Ok(()) }
+}
+
+async fn read_file(path: &Path) -> Result<String, RulesError> {
+    let failed = |error: &dyn std::fmt::Display| {
+        RulesError::new(format!("cannot read {}: {error}", path.display()))
+    };
+    let (file, mut bytes) =
+        (tokio::fs::File::open(path).await.map_err(|error| failed(&error))?, Vec::new());
+    check_size(
+        file.take(MAX_TEXT as u64 + 1)
+            .read_to_end(&mut bytes)
+            .await
+            .map_err(|error| failed(&error))?,
+    )?;
+    String::from_utf8(bytes).map_err(|error| failed(&error))
 }
 
 /// A newer format has a table of its own. Beside it, ours is stale or missing, and must not pass for the rules.

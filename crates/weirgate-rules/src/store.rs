@@ -37,6 +37,7 @@ impl Opened {
     }
 
     pub(crate) fn give_to(&self, builder: EnforcerBuilder) -> EnforcerBuilder {
+        let builder = builder.fallback(self.memory.clone());
         match &self.remote {
             Some(remote) => builder.store(remote.clone()),
             None => builder.store(self.memory.clone()),

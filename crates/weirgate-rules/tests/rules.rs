@@ -31,9 +31,15 @@ async fn a_mistake_is_refused_with_its_line_and_a_suggestion() {
         ("rule = [{ name = 'a', routes = '/a', shadow = true }]", "can set only `cost`"),
         (
             "rule = [{ name = 'a', routes = '/a', limits = '1/s', lockout = '18446744073709551615s 1000ms' }]",
-            "at most 15 digits",
+            "invalid lockout",
         ),
         ("secret = hunter2", ""),
+        ("proxies = 'hunter2'", "expected"),
+        ("secret = 'hunter2${HOME'", "has no `}`"),
+        ("store = 'redis://:hunter2@${WEIRGATE_UNSET}/0'", "`WEIRGATE_UNSET` is not set"),
+        ("tiers.default = '1/s'", "is taken"),
+        ("tiers.'prö' = '1/s'", "printable ASCII"),
+        ("override = [{ key = '10.0.0.0/8', limits = '1/s' }]", "not a block"),
     ] {
         let error = Rules::loader()
             .text(format!("limits = '5/min'\n{second_line}"))
@@ -54,6 +60,55 @@ async fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
         .await
         .unwrap();
     assert_eq!(remaining(&rules).await, Some(999));
+}
+
+#[tokio::test]
+async fn a_variable_is_filled_in_anywhere_in_a_value() {
+    let text = "limits = '1/day'\noverride = [{ key = 'a${CARGO_PKG_NAME}-${WEIRGATE_UNSET:-z}', limits = '7/day' }]";
+    let set = Rules::loader().text(text).await.unwrap().current();
+    let standings = set.act("aweirgate-rules-z", Action::Peek).await.unwrap();
+    assert_eq!(standings[0].usage[0].limit(), 7);
+}
+
+#[tokio::test]
+async fn rules_past_4_mib_are_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let rules = "limits = '1/s'\n";
+    for (size, error) in [(4 << 20, None), ((4 << 20) + 1, Some("rules are at most 4 MiB"))] {
+        let text = rules.to_owned() + &" ".repeat(size - rules.len());
+        std::fs::write(&file, &text).unwrap();
+        for loaded in [Rules::loader().file(&file).await, Rules::loader().text(text).await] {
+            assert_eq!(loaded.err().map(|error| error.to_string()).as_deref(), error);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_shadow_rule_leaves_in_force_what_was() {
+    let text = "limits = '9/day'\nexempt.paths = '/free/*'\nrule = [
+        { name = 'api', routes = '/api/*', limits = '5/day' },
+        { name = 'trial', routes = ['/api/new', '/free/new', '/new'], limits = '1/day', shadow = true },
+    ]";
+    let set = Rules::loader().text(text).await.unwrap().current();
+    for (path, names) in [
+        ("/api/old", &["api"][..]),
+        ("/api/new", &["trial", "api"]),
+        ("/new", &["trial", "default"]),
+        ("/free/new", &["trial"]),
+    ] {
+        assert_eq!(Vec::from_iter(set.rules_for("GET", path).map(|rule| &rule.name)), names);
+    }
+}
+
+#[cfg(feature = "sql")]
+#[tokio::test]
+async fn an_edit_in_an_outage_keeps_what_was_counted_locally() {
+    let text = "store = 'sqlite::memory:'\nlimits = '10/day'";
+    // Its table is missing, so every call fails.
+    let rules = Rules::loader().text(text).await.unwrap();
+    assert_eq!(remaining(&rules).await, Some(9));
+    rules.save(&text.replace("10", "20"), text).await.unwrap();
+    assert_eq!(remaining(&rules).await, Some(18));
 }
 
 #[tokio::test]

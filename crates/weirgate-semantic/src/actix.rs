@@ -8,6 +8,7 @@ use actix_web::body::{self, BodySize, BoxBody, MessageBody};
 use actix_web::dev::{Payload, Service, ServiceRequest, ServiceResponse, Transform};
 use actix_web::error::ErrorInternalServerError;
 use actix_web::http::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use actix_web::http::{Method, Version};
 use actix_web::{Error, HttpMessage, HttpResponse};
 use bytes::{Bytes, BytesMut};
 use futures_util::future::LocalBoxFuture;
@@ -108,8 +109,12 @@ async fn read(request: &mut ServiceRequest) -> Option<Bytes> {
         request.headers().get(CONTENT_LENGTH).map(|length| length.to_str().ok()?.parse().ok());
     let is_too_large =
         length.is_some_and(|length| length.is_none_or(|length: usize| length > LARGEST_REQUEST));
-    if is_too_large || request.headers().contains_key(TRANSFER_ENCODING) || request.head().upgrade()
-    {
+    // From HTTP/2 on, a stream is a body with no length.
+    let is_stream = request.headers().contains_key(TRANSFER_ENCODING)
+        || (length.is_none()
+            && request.version() >= Version::HTTP_2
+            && request.method() != Method::GET);
+    if is_too_large || is_stream || request.head().upgrade() {
         return None;
     }
     let (mut rest, mut body, mut failure) = (request.take_payload().fuse(), BytesMut::new(), None);

@@ -18,6 +18,7 @@ pub struct CacheBuilder {
     time_to_live: Duration,
     embedder: Arc<dyn Embedder>,
     deadline: Duration,
+    free_searches: Quota,
     allowance: Quota,
     max_bytes: usize,
     max_questions: usize,
@@ -36,6 +37,7 @@ impl SemanticCache {
             time_to_live: Duration::from_hours(24),
             embedder: Arc::new(Model::default()),
             deadline: Duration::from_millis(if cfg!(debug_assertions) { 5_000 } else { 250 }),
+            free_searches: Quota::per_second(50).burst(1_000),
             allowance: Quota::per_minute(60),
             max_bytes: 128 << 20,
             max_questions: 100_000,
@@ -68,10 +70,16 @@ impl CacheBuilder {
         Self { embedder: Arc::new(embedder), ..self }
     }
 
-    /// Sets how long a request waits for the model and the index before it goes on as a miss. The default
-    /// is 250 ms, or 5 s in a debug build, where the model is far slower.
+    /// Sets how long a request waits for the model and the index: before it goes on as a miss, and again when
+    /// its answer is stored. The default is 250 ms, or 5 s in a debug build, where the model is far slower.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
+    }
+
+    /// Sets how many new wordings a caller who has quota may have answered for free, since each runs the
+    /// model. Past it they go to the limiter and the handler. The default is 50 a second, and 1,000 at once.
+    pub fn free_searches(self, free_searches: Quota) -> Self {
+        Self { free_searches, ..self }
     }
 
     /// Sets how many new wordings a caller who is out of quota may try. The default is 60 a minute. Exact
@@ -133,11 +141,15 @@ impl CacheBuilder {
         #[cfg(feature = "qdrant")]
         let index = self.qdrant.open(&workers)?.unwrap_or(index);
         let search = Search::new(workers, index, self.threshold, self.checks_words, self.deadline);
+        let allowing = |name, quota| Enforcer::builder(name).quota(quota).build();
         Ok(SemanticCache(Arc::new(Shared {
             answers,
             search: Arc::new(search),
             flights: Arc::default(),
-            allowance: Enforcer::builder("allowance").quota(self.allowance).build()?,
+            allowances: [
+                allowing("free-searches", self.free_searches)?,
+                allowing("allowance", self.allowance)?,
+            ],
             time_to_live: self.time_to_live,
             max_answer: self.max_answer,
             clock: self.clock,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 use weirgate::{Clock, Enforcer};
 
 use crate::BoxError;
@@ -15,6 +16,8 @@ use crate::search::{Question, Search};
 
 /// How many leaders may give up on a question before those who wait for it stop taking turns.
 const ROUNDS: usize = 3;
+/// The longest that handlers which hang can hold others up.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Remembers answers, and finds them by questions that mean the same. It is a cheap handle.
 ///
@@ -40,7 +43,7 @@ pub(crate) struct Shared {
     pub(crate) search: Arc<Search>,
     pub(crate) flights: Arc<Flights>,
     #[cfg_attr(not(any(feature = "actix", feature = "tower")), expect(dead_code))]
-    pub(crate) allowance: Enforcer,
+    pub(crate) allowances: [Enforcer; 2],
     pub(crate) time_to_live: Duration,
     pub(crate) max_answer: usize,
     pub(crate) clock: Arc<dyn Clock>,
@@ -77,13 +80,19 @@ impl SemanticCache {
     /// or the index fails or is slow, the result is a miss.
     pub async fn lookup(&self, scope: impl AsRef<[u8]>, text: &str) -> Lookup {
         let scope = Digester::default().part(scope).finish();
-        self.lookup_in(|| scope, text).await
+        self.lookup_in(|| scope, text, true).await
     }
 
-    /// The scope is asked for again after each wait, since a response can narrow it.
-    pub(crate) async fn lookup_in(&self, scope: impl Fn() -> Digest, text: &str) -> Lookup {
+    /// The scope is asked for again after each wait, since a response can narrow it. A caller who could not
+    /// answer a miss may wait for another's, but nobody waits for them.
+    pub(crate) async fn lookup_in(
+        &self,
+        scope: impl Fn() -> Digest,
+        text: &str,
+        can_answer: bool,
+    ) -> Lookup {
         let shared = &*self.0;
-        let (mut rounds, mut lead) = (ROUNDS, None);
+        let (mut rounds, mut lead, until) = (ROUNDS, None, Instant::now() + PATIENCE);
         let mut question = loop {
             let question = Question::new(scope(), text);
             if let Some(answer) = self.repeat(&question) {
@@ -93,7 +102,7 @@ impl SemanticCache {
             if lead.is_some() || rounds == 0 {
                 break Box::new(question);
             }
-            match shared.flights.join(question.id()).await {
+            match shared.flights.join(question.id(), can_answer, until).await {
                 Turn::Lead(own) => lead = Some(own),
                 Turn::Again => rounds -= 1,
                 Turn::Alone => rounds = 0,
@@ -102,7 +111,7 @@ impl SemanticCache {
         let Some(entry) = shared.search.find(&mut question, shared.clock.now()).await else {
             return Lookup::Miss(Miss { cache: self.clone(), question, lead });
         };
-        shared.answers.insert(question.id(), entry.clone());
+        shared.answers.add_wording(question.id(), &entry);
         Lookup::Hit(entry.answer.clone())
     }
 
@@ -116,7 +125,11 @@ impl SemanticCache {
 impl Miss {
     /// Stores the answer, unless it is too large. It waits for the index no longer than the deadline.
     pub async fn store(self, answer: impl Into<Bytes>) {
-        let (shared, answer) = (&*self.cache.0, answer.into());
+        self.store_for(answer.into(), Duration::MAX).await;
+    }
+
+    pub(crate) async fn store_for(self, answer: Bytes, at_most: Duration) {
+        let shared = &*self.cache.0;
         if answer.len() > shared.max_answer {
             return self.forgo();
         }
@@ -125,7 +138,7 @@ impl Miss {
             text: self.question.text().into(),
             // Copied, since a slice would keep the whole of its buffer alive, uncounted.
             answer: Bytes::copy_from_slice(&answer),
-            expires: now.saturating_add(shared.time_to_live),
+            expires: now.saturating_add(shared.time_to_live.min(at_most)),
         });
         shared.answers.insert(self.question.id(), entry.clone());
         drop(self.lead);

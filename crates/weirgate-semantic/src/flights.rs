@@ -3,15 +3,12 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use crate::digest::Digest;
-
-/// The longest that a handler which hangs can hold others up.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(crate) struct Flights(Mutex<HashMap<Digest, watch::Receiver<()>>>);
@@ -32,16 +29,17 @@ pub(crate) struct Lead {
 }
 
 impl Flights {
-    pub(crate) async fn join(self: &Arc<Self>, id: Digest) -> Turn {
+    pub(crate) async fn join(self: &Arc<Self>, id: Digest, may_lead: bool, until: Instant) -> Turn {
         let mut leader = match self.0.lock().entry(id) {
             Entry::Occupied(flight) => flight.get().clone(),
+            Entry::Vacant(_) if !may_lead => return Turn::Alone,
             Entry::Vacant(place) => {
                 let (disbanded, receiver) = watch::channel(());
                 place.insert(receiver);
                 return Turn::Lead(Lead { flights: self.clone(), id, disbanded });
             }
         };
-        match tokio::time::timeout(PATIENCE, leader.changed()).await {
+        match timeout_at(until, leader.changed()).await {
             Ok(Err(_dropped)) => Turn::Again,
             _ => Turn::Alone,
         }

@@ -55,7 +55,11 @@ impl Table {
             self.added.store(0, Relaxed);
             self.swept_at.store(now, Relaxed);
             let database = self.database.clone();
-            tokio::spawn(async move { database.sweep(now).await });
+            tokio::spawn(async move {
+                if let Err(error) = database.sweep(now).await.map_err(failure) {
+                    tracing::warn!(name: "rate_limit.sweep_failed", target: "weirgate", { %error }, "rate_limit.sweep_failed");
+                }
+            });
         }
     }
 }

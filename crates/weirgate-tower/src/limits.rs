@@ -17,12 +17,14 @@ pub struct Limits<T: Transport> {
 
 impl<T: Transport> Limits<T> {
     /// For adapters: finds the admission in `extensions`, and calls `head` only if it will be needed.
+    #[doc(hidden)]
     pub fn find(extensions: &Extensions, head: impl FnOnce() -> Parts) -> Option<Self> {
         let admission = extensions.get::<Admission<T>>()?.clone();
         Some(Self { head: admission.needs_request().then(|| Box::new(head())), admission })
     }
 
     /// For adapters: [`find`](Self::find), in a whole request.
+    #[doc(hidden)]
     pub fn of<B>(request: &Request<B>) -> Option<Self> {
         Self::find(request.extensions(), || {
             let (mut head, ()) = Request::new(()).into_parts();

@@ -30,6 +30,7 @@ pub trait Respond<B>: Transport {
 }
 
 /// [`Framework::header_lines`] for any transport.
+#[doc(hidden)]
 #[inline]
 pub fn header_lines<'a>(
     head: &'a Parts,

@@ -46,7 +46,7 @@ pub use headers::{FieldMap, Headers};
 pub use in_flight::{InFlight, Permit};
 pub use ip::Proxies;
 pub use key::{Key, Keyer, hash_key};
-pub use quota::{Lockout, Period, Quota, Strategy};
+pub use quota::{Lockout, Period, Quota, Strategy, parse_duration};
 pub use refusal::Refusal;
 #[doc(no_inline)]
 pub use store::{MemoryStore, StoreError};

@@ -76,7 +76,7 @@ async fn a_guard_charges_only_the_handlers_that_take_it() {
     struct Exports;
     struct Forgotten;
 
-    let guard = per_minute::<Actix>(2).guard::<Exports>();
+    let guard = per_minute::<Actix>(2).hide_from_handlers().unwrap().guard::<Exports>();
     let address = free_address();
     tokio::spawn(server(address, move |config| {
         let export = async |limit: Limit<Exports>, _again: Limit<Exports>| {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use rocket::config::{LogLevel, Shutdown};
 use rocket::error::ErrorKind;
+use rocket::fairing::AdHoc;
 use rocket::http::{Method, Status};
 use rocket::route::{BoxFuture, Outcome};
 use rocket::{Build, Config, Data, Request, Response, Route, catchers, routes};
 use tokio_util::io::StreamReader;
-use weirgate_rocket::{Enforcer, Limit, Limits, RateLimit};
+use weirgate_rocket::{Enforcer, Limit, Limits, Options, RateLimit};
 use weirgate_tests::{free_address, get, until_listening};
 
 use crate::contract::app::App;
@@ -109,7 +110,8 @@ impl<'r> rocket::request::FromRequest<'r> for Forward {
 
 async fn start(build: impl FnOnce(rocket::Rocket<Build>) -> rocket::Rocket<Build>) -> SocketAddr {
     let address = free_address();
-    let guarded = quiet(address).attach(per_minute::<Rocket>(4).guard::<Searches>());
+    let guarded = quiet(address)
+        .attach(per_minute::<Rocket>(4).hide_from_handlers().unwrap().guard::<Searches>());
     let guarded = guarded.attach(per_minute::<Rocket>(1).guard::<Exports>());
     tokio::spawn(build(guarded.mount("/", routes![by_number, search, export, free])).launch());
     until_listening(address).await;
@@ -154,6 +156,17 @@ async fn a_mount_is_limited_under_any_spelling_and_the_users_catcher_wins() {
             ["429 1 0 60 60", "wait Some(60s)"],
             "{path}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_later_fairing_that_rewrites_the_uri_does_not_undo_a_refusal() {
+    let rewrite = AdHoc::on_request("Rewrite", |request, _| {
+        Box::pin(async { request.set_uri(rocket::uri!("/")) })
+    });
+    let address = start(|rocket| rocket.attach(per_minute::<Rocket>(1)).attach(rewrite)).await;
+    for summary in ["200 1 0 60", "429 1 0 60 60"] {
+        assert_eq!(get("/old").send(address).await.summary(), summary);
     }
 }
 

@@ -24,7 +24,9 @@ const RETRY: Duration = Duration::from_secs(30);
 ///
 /// The default is all-MiniLM-L6-v2 with 8-bit weights: 23 MB, from `Xenova/all-MiniLM-L6-v2`.
 pub struct Model {
+    /// What its vectors are filed under.
     name: String,
+    repository: String,
     folder: Option<PathBuf>,
     weights: String,
     loaded: OnceLock<Loaded>,
@@ -41,8 +43,10 @@ impl Model {
     /// A model on the Hugging Face hub, or at `HF_ENDPOINT`. It is kept in the user's cache folder, under
     /// `weirgate/models`.
     pub fn named(name: impl Into<String>) -> Self {
+        let name = name.into();
         Self {
-            name: name.into(),
+            repository: name.clone(),
+            name,
             folder: None,
             weights: "onnx/model_quantized.onnx".into(),
             loaded: OnceLock::new(),
@@ -61,7 +65,13 @@ impl Model {
     /// Names the file of weights. The default is `onnx/model_quantized.onnx`.
     #[must_use]
     pub fn weights(self, file: impl Into<String>) -> Self {
-        Self { weights: file.into(), loaded: OnceLock::new(), ..self }
+        let weights = file.into();
+        Self {
+            name: format!("{}/{weights}", self.repository),
+            weights,
+            loaded: OnceLock::new(),
+            ..self
+        }
     }
 
     fn loaded(&self) -> Result<&Loaded, BoxError> {
@@ -82,7 +92,7 @@ impl Model {
     fn load(&self) -> Result<Loaded, BoxError> {
         let find = |file| match &self.folder {
             Some(folder) => Ok(folder.join(file)),
-            None => download::fetch(&self.name, file),
+            None => download::fetch(&self.repository, file),
         };
         let (vocabulary, weights) = (find(TOKENIZER)?, find(&self.weights)?);
         let tokenizer =

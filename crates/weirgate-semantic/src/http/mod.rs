@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub(crate) use request::{Asked, LARGEST_REQUEST};
 pub(crate) use response::{Fields, Stored};
 pub use route::Route;
-use weirgate::gate::{Framework, Gate, Options, Pass, Routes};
+use weirgate::gate::{Admission, Framework, Gate, Options, Pass, Routes};
 use weirgate::{ConfigError, SystemClock};
 
 use crate::cache::{Lookup, Miss, SemanticCache};
@@ -53,7 +53,7 @@ impl<L: Options + Clone> Cached<L> {
             cache: self.cache.clone(),
             routes: self.routes.clone(),
             for_repeats: gate.onlooker(None),
-            for_searches: gate.onlooker(Some(self.cache.0.allowance.clone())),
+            for_searches: gate.onlooker(Some(self.cache.0.allowances.clone())),
         })
     }
 }
@@ -127,7 +127,7 @@ impl<F: Framework> Front<F> {
         let Ok(pass) = gate.admit(request).await else { return Step::Miss(None) };
         let lookup = match repeat {
             Some(answer) => Lookup::Hit(answer),
-            None => self.cache.lookup_in(|| scope.digest(), &text).await,
+            None => self.search(&scope, &text, &pass).await,
         };
         match lookup {
             Lookup::Hit(answer) => {
@@ -137,6 +137,19 @@ impl<F: Framework> Front<F> {
                 Step::Miss(Some(Slot { miss, scope, max_answer: self.cache.0.max_answer }))
             }
         }
+    }
+
+    async fn search(&self, scope: &Scope<Request<F>>, text: &str, pass: &Pass<F>) -> Lookup {
+        let admission = self.for_searches.admission(pass, || None);
+        let free_search = admission.as_ref().and_then(Admission::reservation);
+        let is_exempt = admission.is_none_or(|admission| admission.verdict().limit().is_none());
+        let lookup =
+            self.cache.lookup_in(|| scope.digest(), text, is_exempt || free_search.is_some()).await;
+        // The limiter charges for a miss.
+        if let (Lookup::Miss(_), Some(free_search)) = (&lookup, free_search) {
+            let _ = free_search.settle(0).await;
+        }
+        lookup
     }
 }
 
@@ -165,6 +178,6 @@ impl<F: Framework> Slot<F> {
     }
 
     pub(crate) async fn fill(self, fields: Fields, body: &[u8]) {
-        self.miss.store(Stored::encode(&fields, body)).await;
+        self.miss.store_for(Stored::encode(&fields, body).into(), fields.freshness()).await;
     }
 }

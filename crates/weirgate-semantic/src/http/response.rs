@@ -1,5 +1,7 @@
 //! Which responses may be stored, and in what form.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use weirgate::Headers;
 
@@ -64,10 +66,23 @@ impl Fields {
         !(self.contains("set-cookie")
             || says("no-store")
             || says("no-cache")
+            || self.freshness().is_zero()
             || (is_shared && says("private"))
             || self.has("vary", "*")
             || self.contains("trailer")
             || is_stream)
+    }
+
+    /// How long the response says that it may be served for. An age that makes no sense is 0.
+    pub(super) fn freshness(&self) -> Duration {
+        let seconds = |directive: &str| {
+            let mut arguments = self.items("cache-control").filter_map(|item| item.split_once('='));
+            let (_, seconds) = arguments.find(|(name, _)| name.eq_ignore_ascii_case(directive))?;
+            Some(seconds.trim_matches('"').parse().unwrap_or(0))
+        };
+        seconds("s-maxage")
+            .or_else(|| seconds("max-age"))
+            .map_or(Duration::MAX, Duration::from_secs)
     }
 
     /// The request headers that the response depends on.

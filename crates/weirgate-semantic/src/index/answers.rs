@@ -1,6 +1,6 @@
 //! The answers that this process holds, by the exact question.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,13 +13,22 @@ use crate::digest::Digest;
 /// What an entry costs beside its text and its answer.
 const OVERHEAD: usize = 256;
 
-pub(crate) struct Answers(Mutex<Cache<Digest, Arc<Entry>, BySize>>);
+pub(crate) struct Answers(Mutex<Cache<Digest, Held, BySize>>);
+
+enum Held {
+    Own(Arc<Entry>),
+    /// Another wording of a question that is held, so that its answer is counted once.
+    Wording(Weak<Entry>),
+}
 
 struct BySize;
 
-impl Weighter<Digest, Arc<Entry>> for BySize {
-    fn weight(&self, _: &Digest, entry: &Arc<Entry>) -> u64 {
-        (entry.text.len() + entry.answer.len() + OVERHEAD) as u64
+impl Weighter<Digest, Held> for BySize {
+    fn weight(&self, _: &Digest, held: &Held) -> u64 {
+        match held {
+            Held::Own(entry) => (entry.text.len() + entry.answer.len() + OVERHEAD) as u64,
+            Held::Wording(_) => OVERHEAD as u64,
+        }
     }
 }
 
@@ -30,7 +39,11 @@ impl Answers {
 
     pub(crate) fn get(&self, id: &Digest, now: Duration) -> Option<Arc<Entry>> {
         let mut entries = self.0.lock();
-        let fresh = Some(entries.get(id)?.clone()).filter(|entry| entry.expires > now);
+        let entry = match entries.get(id)? {
+            Held::Own(entry) => Some(entry.clone()),
+            Held::Wording(entry) => entry.upgrade(),
+        };
+        let fresh = entry.filter(|entry| entry.expires > now);
         if fresh.is_none() {
             entries.remove(id);
         }
@@ -38,6 +51,15 @@ impl Answers {
     }
 
     pub(crate) fn insert(&self, id: Digest, entry: Arc<Entry>) {
-        self.0.lock().insert(id, entry);
+        self.0.lock().insert(id, Held::Own(entry));
+    }
+
+    /// Remembers what a search found. An entry that nothing else holds came from another process.
+    pub(crate) fn add_wording(&self, id: Digest, entry: &Arc<Entry>) {
+        let held = match Arc::strong_count(entry) {
+            1 => Held::Own(entry.clone()),
+            _ => Held::Wording(Arc::downgrade(entry)),
+        };
+        self.0.lock().insert(id, held);
     }
 }

@@ -87,7 +87,6 @@ pub(super) const REWRITES: &[(&str, &str)] = &[
     ("^ which", "what"),
     ("is|are there", "is"),
     ("in the? world $", ""),
-    ("of all time $", ""),
     ("and? why or? why? not? $", ""),
     ("really|actually|ever|please", ""),
     ("located|situated in|at|on", "in"),
@@ -98,7 +97,6 @@ pub(super) const REWRITES: &[(&str, &str)] = &[
     ("below", "under"),
     ("has", "have"),
     ("become|being", "be"),
-    ("film|films", "movie"),
     ("favourite", "favorite"),
 ];
 

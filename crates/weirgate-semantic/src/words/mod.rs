@@ -40,17 +40,28 @@ impl Wording {
         }
         while !one.is_empty() {
             let reach = one.len().min(REACH);
-            let Some(length) = agreed(&one[..reach], &two[..reach]) else { return false };
+            let may_list = self.may_list(self.words.len() - one.len());
+            let Some(length) = agreed(&one[..reach], &two[..reach], may_list) else { return false };
             (one, two) = (&one[length..], &two[length..]);
         }
         true
     }
+
+    /// Whether a list that starts at this word stands free. It does not in `black tea and coffee`, nor beside
+    /// another that it may pair up with.
+    fn may_list(&self, start: usize) -> bool {
+        let is_qualified = is_attached(&self.words[start])
+            && self.words[..start].last().is_some_and(|word| word.kind != Kind::Fixed);
+        !is_qualified && self.words.iter().filter(|word| is_pairing(&word.link)).count() == 1
+    }
 }
 
 /// How many words at the start of both say the same, if any do.
-fn agreed(one: &[Word], two: &[Word]) -> Option<usize> {
+fn agreed(one: &[Word], two: &[Word], may_list: bool) -> Option<usize> {
     let same = is_same(&one[0], &two[0]).then_some(1);
-    same.or_else(|| swap(one, two)).or_else(|| swap(two, one)).or_else(|| list(one, two))
+    same.or_else(|| swap(one, two))
+        .or_else(|| swap(two, one))
+        .or_else(|| may_list.then(|| list(one, two))?)
 }
 
 fn is_same(one: &Word, two: &Word) -> bool {
@@ -79,8 +90,9 @@ fn swap(one: &[Word], two: &[Word]) -> Option<usize> {
         (split + 1..=one.len()).find(|end| {
             let (left, right) = one[..*end].split_at(split);
             let (front, back) = two[..*end].split_at(end - split);
-            let ends =
-                one.get(*end).is_none_or(|next| next.kind == Kind::Fixed || !is_attached(next));
+            let ends = one.get(*end).is_none_or(|next| {
+                next.kind == Kind::Fixed || !(is_attached(next) || is_pairing(&next.link))
+            });
             // `from paris to rome`, and `to rome from paris`.
             let moves_phrase = (is_adverb(right)
                 || (is_phrase(right) && ends && !is_attached(&back[0])))
@@ -108,8 +120,11 @@ fn list(one: &[Word], two: &[Word]) -> Option<usize> {
 
     (2..=one.len()).find(|end| {
         let (one, two) = (items(&one[..*end]), items(&two[..*end]));
-        let is_listed =
-            |item: &&[Word]| is_one_name(item) && two.iter().any(|other| is_same_run(item, other));
+        let is_listed = |item: &&[Word]| {
+            is_one_name(item)
+                && !is_number(item)
+                && two.iter().any(|other| is_same_run(item, other))
+        };
         let is_joined_alike = |(one, two): (&&[Word], &&[Word])| is_same_lead(&one[0], &two[0]);
         let [_, middle @ .., last] = &one[..] else { return false };
         is_pairing(&last[0].link)
@@ -134,6 +149,11 @@ fn is_adverb(run: &[Word]) -> bool {
 /// A preposition and its object, which mean the same wherever they stand.
 fn is_phrase(run: &[Word]) -> bool {
     !matches!(&*run[0].link, "" | "of") && !is_pairing(&run[0].link)
+}
+
+/// Numbers in a list are seldom equals: `between 100 and 150`.
+fn is_number(run: &[Word]) -> bool {
+    matches!(run, [word] if word.text.starts_with(char::is_numeric))
 }
 
 fn is_journey(run: &[Word]) -> bool {

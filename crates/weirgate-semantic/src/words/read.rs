@@ -36,6 +36,15 @@ pub(super) fn read(tokens: &[Token]) -> (Vec<Word>, BTreeSet<&'static str>) {
         let leads = text_at(index + 1).starts_with(char::is_alphanumeric)
             && !(text == "a" && english::takes_letter(text_at(index.wrapping_sub(1))));
         match english::class(text) {
+            // `tell me an address` does not ask for mine, but `how to find an address` may.
+            Some(Class::Filler)
+                if leads
+                    && matches!(&**text, "a" | "an")
+                    && !words.is_empty()
+                    && text_at(0) != "how" =>
+            {
+                word.owner += "a"
+            }
             Some(Class::Filler) if leads => {}
             Some(Class::Mood(mood)) if leads => drop(moods.insert(mood)),
             // `what is my address` does not ask what an address is.

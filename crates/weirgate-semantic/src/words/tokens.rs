@@ -59,7 +59,7 @@ fn fold_case(token: &str, previous: Option<&Token>) -> String {
     let lower = token.to_ascii_lowercase();
     let is_title = token[1..] == lower[1..];
     let folds = match (english::class(&lower), previous) {
-        (Some(_), previous) => is_title && (token != "A" || previous.is_none()),
+        (Some(_), _) => is_title && token != "A",
         (None, Some(number)) if number.text.ends_with(char::is_numeric) && token.len() <= 4 => {
             english::is_month(&lower)
         }

@@ -120,6 +120,20 @@ async fn memory_is_bounded() {
 }
 
 #[tokio::test]
+async fn wordings_of_a_large_answer_push_no_other_out() {
+    let cache = Fake::bag_of_words().cache().max_bytes(100_000).max_answer(30_000).build().unwrap();
+    for text in ["flights", "hotels"] {
+        let Lookup::Miss(miss) = cache.lookup("", text).await else { panic!("it is new") };
+        miss.store(vec![b'x'; 30_000]).await;
+    }
+    for text in
+        (1..50).map(|spaces| format!("hotels{}", " ".repeat(spaces))).chain(["flights".into()])
+    {
+        assert!(ask(&cache, "", &text).await.is_some(), "{text:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_large_group_still_yields_its_nearest() {
     let model = Fake::bag_of_words();
     // About 0.9 alike, if the first words are the same.

@@ -156,6 +156,7 @@ async fn only_a_complete_200_that_allows_it_is_stored() {
             ("set-cookie", "session=1"),
             ("cache-control", "max-age=60, No-Store"),
             ("cache-control", "no-cache"),
+            ("cache-control", "max-age=0, must-revalidate"),
             ("cache-control", "private"),
             ("vary", "*"),
             ("vary", &many.join(",")),
@@ -202,6 +203,34 @@ async fn out_of_quota_repeats_are_free_and_new_wordings_are_few() {
         assert_eq!(statuses, [&[200][..], &[429; 19]].concat());
         assert_eq!(server.model.calls(), 3);
         assert_eq!(server.send(get(REWORDED)).await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn keeping_some_quota_does_not_buy_endless_searches() {
+    for server in allowing(32).await {
+        for city in 0..30 {
+            server.send(get(&format!("/search/all?q=city{city}"))).await;
+        }
+        let mut answers = Vec::new();
+        for spaces in 1..=40 {
+            let reply =
+                server.send(get(&format!("/search/all?q=city0{}", "+".repeat(spaces)))).await;
+            answers.push((reply.status, reply.field("x-cache-hit") == "true"));
+        }
+        let (hit, paid) = ((200, true), (200, false));
+        assert_eq!(answers, [&[hit; 25][..], &[paid; 2], &[hit; 3], &[(429, false); 10]].concat());
+    }
+}
+
+#[tokio::test]
+async fn a_response_is_served_no_longer_than_it_says() {
+    for server in allowing(100).await {
+        let call = get(FIRST).with("reply-cache-control", "max-age=1, s-maxage=60");
+        for (seconds, is_hit) in [(0, ""), (59, "true"), (1, "")] {
+            server.clock.advance(Duration::from_secs(seconds));
+            assert_eq!(server.send(call.clone()).await.field("x-cache-hit"), is_hit);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::request::Parts;
 use futures_util::stream;
 use tokio::sync::RwLock;
-use weirgate::{Enforcer, Quota};
+use weirgate::{Enforcer, ManualClock, Quota};
 use weirgate_semantic::{Route, SemanticCache};
 use weirgate_tests::{Call, Reply, free_address, until_listening};
 
@@ -62,6 +62,7 @@ impl App {
 pub(crate) struct Server {
     pub(crate) app: Arc<App>,
     pub(crate) model: Fake,
+    pub(crate) clock: ManualClock,
     pub(crate) enforcer: Enforcer,
     address: SocketAddr,
 }
@@ -81,14 +82,25 @@ impl Server {
     }
 }
 
-/// Each has a cache and an enforcer of its own, and lets those who are out of quota try three wordings.
+/// Each has a cache and an enforcer of its own, with 25 free searches, and three for those out of quota.
 pub(crate) async fn servers(enforcer: impl Fn() -> Enforcer) -> Vec<Server> {
     let mut servers = Vec::new();
     for serve in [axum, actix] {
-        let model = Fake::bag_of_words();
-        let cache = model.cache().allowance(Quota::per_day(3)).build().unwrap();
-        let server =
-            Server { app: Arc::default(), model, enforcer: enforcer(), address: free_address() };
+        let (model, clock) = (Fake::bag_of_words(), ManualClock::new());
+        let cache = model
+            .cache()
+            .clock(clock.clone())
+            .free_searches(Quota::per_day(25))
+            .allowance(Quota::per_day(3))
+            .build()
+            .unwrap();
+        let server = Server {
+            app: Arc::default(),
+            model,
+            clock,
+            enforcer: enforcer(),
+            address: free_address(),
+        };
         serve(&server, &cache);
         until_listening(server.address).await;
         servers.push(server);

@@ -4,7 +4,10 @@ mod manual;
 mod system;
 
 use std::any::Any;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 pub use manual::ManualClock;
@@ -47,6 +50,23 @@ impl Time {
 
     pub(crate) fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
         self.0.as_deref().unwrap_or(&SystemClock).sleep(duration)
+    }
+
+    /// The future's output, or `None` once `deadline` has passed. One that is ready at once needs no timer.
+    pub(crate) fn within<T>(
+        &self,
+        deadline: Duration,
+        mut future: impl Future<Output = T> + Unpin,
+    ) -> impl Future<Output = Option<T>> {
+        let mut timer = None;
+        poll_fn(move |context| match Pin::new(&mut future).poll(context) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => timer
+                .get_or_insert_with(|| self.sleep(deadline))
+                .as_mut()
+                .poll(context)
+                .map(|()| None),
+        })
     }
 }
 

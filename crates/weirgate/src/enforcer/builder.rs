@@ -47,6 +47,7 @@ pub struct EnforcerBuilder {
     time: Time,
     memory: Option<MemoryStore>,
     store: Option<Box<dyn Store>>,
+    fallback: Option<MemoryStore>,
     fail: Fail,
     secret: Option<Result<Keyer, ConfigError>>,
     remote: RemoteOptions,
@@ -116,6 +117,12 @@ impl EnforcerBuilder {
     /// Chooses what happens when the store fails. The default is [`Fail::Local`].
     pub fn fail(self, fail: Fail) -> Self {
         Self { fail, ..self }
+    }
+
+    /// Chooses where [`Fail::Local`] counts, to set its cap or to share it among enforcers. The default is a
+    /// [`MemoryStore`] of this enforcer's own.
+    pub fn fallback(self, memory: MemoryStore) -> Self {
+        Self { fallback: Some(memory), ..self }
     }
 
     /// Sets how long a call to the store may take before it counts as failed. Each store has a default.
@@ -203,6 +210,7 @@ impl EnforcerBuilder {
         self.remote.check(self.fail, setting)?;
         let keyer = self.secret.transpose()?;
 
+        let memory = if self.store.is_some() { self.fallback } else { self.memory };
         let shared = Shared {
             style: Style { name, headers: self.headers.check()? },
             hold_id: hold_id(name),
@@ -212,7 +220,7 @@ impl EnforcerBuilder {
             time: self.time,
             lockout: self.lockout,
             fail: self.fail,
-            memory: self.memory.unwrap_or_default(),
+            memory: memory.unwrap_or_default(),
             reporter: self.reporter,
             initial: plans.default.clone(),
             sole: <[_; 1]>::try_from(&*plans.default).ok().filter(|[counter]| !counter.shadow),
@@ -239,6 +247,7 @@ impl EnforcerBuilder {
                 default: setting.compile(&self.limits)?,
                 default_name: None,
                 named,
+                aside: Vec::new(),
             });
         };
         if self.limits != Plan::new() {
@@ -252,7 +261,7 @@ impl EnforcerBuilder {
             let rule = format!("it must be one of the plans {:?}", named.keys());
             return Err(ConfigError::invalid("default_plan", default, rule));
         };
-        Ok(Plans { default: counters, default_name: Some(name), named })
+        Ok(Plans { default: counters, default_name: Some(name), named, aside: Vec::new() })
     }
 }
 

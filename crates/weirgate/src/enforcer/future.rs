@@ -41,12 +41,7 @@ fn enforce_remotely<'a>(
 ) -> BoxFuture<'a, Verdict> {
     let key = key.clone();
     Box::pin(async move {
-        let verdict = match &enforcer.shared.remote {
-            Some(remote) if cost > 0 => {
-                remote.spend(&enforcer.shared, &key, &enforcer.counters(), cost).await
-            }
-            _ => Verdict::free(enforcer.style()),
-        };
+        let verdict = enforcer.spend_unreported(&key, cost).await;
         enforcer.report(&key, cost, &verdict);
         verdict
     })

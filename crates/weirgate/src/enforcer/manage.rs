@@ -36,7 +36,8 @@ impl Enforcer {
     pub async fn reset<'k>(&self, key: impl Into<Key<'k>>) -> Result<(), StoreError> {
         let key = key.into();
         let mut counters = self.counters().to_vec();
-        counters.extend(self.shared.plans.load().all());
+        let plans = self.shared.plans.load_full();
+        counters.extend(plans.all().chain(&plans.aside));
         counters.sort_by_key(|counter| counter.id);
         counters.dedup_by_key(|counter| counter.id);
         for some in counters.chunks(MAX_LIMITS).chain(counters.is_empty().then_some(&[][..])) {

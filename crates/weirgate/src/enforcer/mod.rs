@@ -99,6 +99,8 @@ impl Enforcer {
     }
 
     /// Starts to configure an enforcer. The name keeps enforcers on one store apart, and callers see it.
+    ///
+    /// Each distinct name, also of a limit or a plan, stays in memory for good: never make one from a request.
     pub fn builder(name: impl Into<String>) -> EnforcerBuilder {
         EnforcerBuilder::new(name.into())
     }
@@ -156,12 +158,11 @@ impl Enforcer {
         &self.shared.time
     }
 
+    /// Spends, through a lease if there is one. Its future is large, so box it.
     pub(crate) async fn spend_unreported(&self, key: &Key<'_>, cost: u64) -> Verdict {
         let shared = &*self.shared;
         match &shared.remote {
-            Some(remote) if cost > 0 => {
-                Box::pin(remote.spend(shared, key, &self.counters(), cost)).await
-            }
+            Some(remote) if cost > 0 => remote.spend(shared, key, &self.counters(), cost).await,
             _ => self.spend_in_memory(shared.caller(key), cost),
         }
     }
@@ -194,7 +195,7 @@ impl Enforcer {
     #[inline(always)]
     pub(crate) fn report(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
         let plan = if let Choice::Plan(name) = &self.choice { Some(name.as_str()) } else { None };
-        self.shared.reporter.decision(plan, key, cost, verdict);
+        self.shared.reporter.decision(self.shared.style.name, plan, key, cost, verdict);
     }
 
     pub(crate) fn report_error(&self, key: &Key<'_>, cost: u64, error: &StoreError) {

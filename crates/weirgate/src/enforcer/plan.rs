@@ -168,6 +168,8 @@ pub(super) struct Plans {
     /// The named plan that the default one is, if any.
     pub(super) default_name: Option<Name>,
     pub(super) named: BTreeMap<&'static str, (Name, Counters)>,
+    /// Limits that are in no plan, but that a reset must reach.
+    pub(super) aside: Vec<Counter>,
 }
 
 impl Plans {
@@ -208,6 +210,20 @@ impl Enforcer {
     pub fn with_quota(&self, plan: impl Into<Plan>) -> Result<Self, ConfigError> {
         let choice = Choice::Fixed(self.setting().compile(&plan.into())?);
         Ok(Self { shared: self.shared.clone(), choice })
+    }
+
+    /// The same, for limits that [`reset`](Self::reset) is to forget too.
+    pub(crate) fn with_lasting_quota(&self, plan: Plan) -> Result<Self, ConfigError> {
+        let handle = self.with_quota(plan)?;
+        self.shared.plans.rcu(|plans| {
+            let mut plans = Plans::clone(plans);
+            for counter in handle.counters().iter() {
+                plans.aside.retain(|other| other.id != counter.id);
+                plans.aside.push(*counter);
+            }
+            plans
+        });
+        Ok(handle)
     }
 
     /// Replaces all the limits of the default plan, for every clone.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::clock::SECOND;
 use crate::key::Key;
+use crate::name::Name;
 use crate::store::StoreError;
 use crate::verdict::{Outcome, Verdict};
 
@@ -12,8 +13,14 @@ type Hook<T> = Box<dyn Fn(&Key<'_>, u64, &T) + Send + Sync>;
 
 /// Watches an enforcer, for analytics. It is called on the request's own path, so it must be quick.
 pub trait Observer: Send + Sync + 'static {
-    /// A call tried to spend, under a named plan or else the default one.
-    fn decided(&self, plan: Option<&'static str>, key: &Key<'_>, verdict: &Verdict);
+    /// A call tried to spend on the enforcer of this name, under a named plan or else the default one.
+    fn decided(
+        &self,
+        enforcer: &'static str,
+        plan: Option<&'static str>,
+        key: &Key<'_>,
+        verdict: &Verdict,
+    );
 
     /// A store outside the process answered, or failed, after this long.
     fn store_answered(&self, backend: &'static str, took: Duration, error: Option<&StoreError>);
@@ -40,13 +47,14 @@ impl Reporter {
     #[inline(always)]
     pub(super) fn decision(
         &self,
+        enforcer: Name,
         plan: Option<&'static str>,
         key: &Key<'_>,
         cost: u64,
         verdict: &Verdict,
     ) {
         if let Some(observer) = &self.observer {
-            observer.decided(plan, key, verdict);
+            observer.decided(enforcer.as_str(), plan, key, verdict);
         }
         if !self.on_decision.is_empty() || (!verdict.is_plain() && is_logged()) {
             self.tell(key, cost, verdict);

@@ -70,13 +70,13 @@ impl<F: Framework> Config<F> {
             (Who::Claimed { key, address }, _) => (key, Some(address)),
             (Who::Unchecked { credential, address }, Some(directory)) => {
                 let found = Box::pin(directory.find(&credential, &address)).await;
-                if let Some(account) = &found.account {
+                let account = found.map_err(|error| lookup_error = Some(error)).ok().flatten();
+                if let Some(account) = &account {
                     plan = Some(self.enforcer.plan(&account.plan));
                 }
-                let key = found.account.map_or(address, |account| {
+                let key = account.map_or(address, |account| {
                     account.key.clone().unwrap_or_else(|| Key::header(&credential).into_owned())
                 });
-                lookup_error = found.error;
                 (key, None)
             }
         };
@@ -126,14 +126,15 @@ impl<F: Framework> Config<F> {
         let address_plan = address_plan.map(|name| self.enforcer.plan(name));
         let (address_enforcer, address_has_own_limit) = match (&address_plan, &self.identity.source)
         {
-            (Some(own), _) | (None, Source::Header(_, Some(own))) => (own, true),
+            (Some(own), _) => (own, true),
+            (None, Source::Header(_, Some(limit))) => (&limit.enforcer, true),
             _ => (enforcer, false),
         };
         if let Some(onlooker) = &self.onlooker {
             let address = address.as_ref().map(|address| (address_enforcer, address));
             let payers: SmallVec<[_; 2]> =
                 address.into_iter().chain([(enforcer, &ruling.key)]).collect();
-            ruling.verdict =
+            (ruling.verdict, ruling.reservation) =
                 Box::pin(onlooker.look(&payers, ruling.cost, Verdict::free(enforcer.style())))
                     .await;
             return;
@@ -147,7 +148,7 @@ impl<F: Framework> Config<F> {
             }
         }
         if address.is_none() && !self.keeps_reservation() {
-            ruling.verdict = enforcer.spend_unreported(&ruling.key, ruling.cost).await;
+            ruling.verdict = Box::pin(enforcer.spend_unreported(&ruling.key, ruling.cost)).await;
             return;
         }
 

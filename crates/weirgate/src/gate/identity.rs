@@ -7,9 +7,11 @@ use super::Framework;
 use super::charge::Who;
 use super::lookup::Directory;
 use super::mistakes::{Mistake, Mistakes};
-use crate::enforcer::Enforcer;
+use crate::enforcer::{Enforcer, Plan};
+use crate::error::ConfigError;
 use crate::ip::{Proxies, Route, X_FORWARDED_FOR, is_private};
 use crate::key::{DEFAULT_IPV6_PREFIX, Key};
+use crate::quota::Quota;
 
 pub(super) type KeyReader<F> =
     Arc<dyn for<'a> Fn(&'a <F as Framework>::Request<'_>) -> Option<Key<'a>> + Send + Sync>;
@@ -29,8 +31,24 @@ pub(super) enum Source {
     Global,
     VerifiedHeader(Box<str>),
     /// With the limit for the address, if it differs from the key's.
-    Header(Box<str>, Option<Enforcer>),
+    Header(Box<str>, Option<AddressLimit>),
     Lookup(Arc<Directory>),
+}
+
+/// What all the keys from one address may spend together.
+#[derive(Clone)]
+pub(super) struct AddressLimit {
+    pub(super) quota: Quota,
+    pub(super) enforcer: Enforcer,
+}
+
+impl AddressLimit {
+    pub(super) fn new(enforcer: &Enforcer, quota: Quota) -> Result<Self, ConfigError> {
+        Ok(Self {
+            quota,
+            enforcer: enforcer.with_lasting_quota(Plan::new().limit("address", quota))?,
+        })
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -2,10 +2,9 @@
 
 use std::error::Error;
 use std::fmt;
-use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::Poll;
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
@@ -19,11 +18,12 @@ use crate::quota::Quota;
 use crate::store::{StoreError, StoreErrorKind};
 use crate::task::BoxFuture;
 
+const NAME: &str = "plan lookup";
 const MAX_CREDENTIAL: usize = 8 << 10;
 const DEADLINE: Duration = Duration::from_secs(5);
 
-type Find =
-    Box<dyn Fn(String) -> BoxFuture<'static, Result<Option<Account>, StoreError>> + Send + Sync>;
+type Found = Result<Option<Account>, StoreError>;
+type Find = Box<dyn Fn(String) -> BoxFuture<'static, Found> + Send + Sync>;
 
 /// Whom a credential belongs to. A plan's name converts to this.
 #[derive(Clone, Debug)]
@@ -74,16 +74,17 @@ pub struct PlanLookup {
 impl PlanLookup {
     /// Calls `find` with the header's value, less the scheme if the header is `Authorization`. It answers
     /// with an [`Account`] or a plan's name, or `None` for a credential that it does not know.
-    pub fn new<A, E, Found>(
+    pub fn new<A, E, Finding>(
         header: &str,
-        find: impl Fn(String) -> Found + Send + Sync + 'static,
+        find: impl Fn(String) -> Finding + Send + Sync + 'static,
     ) -> Self
     where
-        Found: Future<Output = Result<Option<A>, E>> + Send + 'static,
+        Finding: Future<Output = Result<Option<A>, E>> + Send + 'static,
         A: Into<Account>,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
-        let failed = |error: E| StoreError::new("plan lookup", StoreErrorKind::Unavailable, error);
+        let failed =
+            |error: E| StoreError::new(NAME, StoreErrorKind::Unavailable, Withheld(error.into()));
         let find: Find = Box::new(move |credential| {
             let found = find(credential);
             Box::pin(async move { found.await.map(|account| account.map(A::into)).map_err(failed) })
@@ -137,10 +138,25 @@ impl Drop for Rewind<'_> {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Found {
-    pub(super) account: Option<Account>,
-    pub(super) error: Option<StoreError>,
+/// A lookup's error may quote the credential, so it is reached only as the source.
+struct Withheld(Box<dyn Error + Send + Sync>);
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the function failed; its error is the source of this one")
+    }
+}
+
+impl fmt::Debug for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Withheld").finish_non_exhaustive()
+    }
+}
+
+impl Error for Withheld {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
+    }
 }
 
 impl Directory {
@@ -171,24 +187,25 @@ impl Directory {
 
     pub(super) async fn find(&self, credential: &str, address: &Key<'_>) -> Found {
         let digest = sha256(&[&credential.into()]);
+        match self.known.get(&digest) {
+            Some(known) => Ok(self.refresh(credential, digest, &known).await),
+            None => self.in_time(self.discover(credential, digest, address)).await,
+        }
+    }
+
+    /// Requests with one credential take turns, until one of them finds it.
+    async fn discover(&self, credential: &str, digest: [u8; 32], address: &Key<'_>) -> Found {
         let vacancy = match self.known.get_value_or_guard_async(&digest).await {
-            Ok(known) => {
-                return Found {
-                    account: self.refresh(credential, digest, &known).await,
-                    error: None,
-                };
-            }
+            Ok(known) => return Ok(Some(known.account.clone())),
             Err(vacancy) => vacancy,
         };
-        let Ok(guess) = self.guesses.reserve(address, 1).await else { return Found::default() };
-        match self.ask(credential).await {
-            Ok(Some(account)) => {
-                let _ = vacancy.insert(self.remember(&account));
-                let _ = guess.settle(0).await;
-                Found { account: Some(account), error: None }
-            }
-            unknown => Found { account: None, error: unknown.err() },
+        let Ok(guess) = self.guesses.reserve(address, 1).await else { return Ok(None) };
+        let account = (self.find)(credential.into()).await?;
+        if let Some(account) = &account {
+            let _ = vacancy.insert(self.remember(account));
+            let _ = guess.settle(0).await;
         }
+        Ok(account)
     }
 
     /// One request renews an old answer, while the others go on using it.
@@ -197,7 +214,7 @@ impl Directory {
         let is_old = now.abs_diff(found_at) >= self.lifetime;
         if is_old && known.found_at.compare_exchange(found_at, now, Relaxed, Relaxed).is_ok() {
             let unfinished = Rewind(&known.found_at, found_at);
-            let answer = self.ask(credential).await;
+            let answer = self.in_time((self.find)(credential.into())).await;
             std::mem::forget(unfinished);
             let Ok(account) = answer else { return Some(known.account.clone()) };
             match &account {
@@ -209,18 +226,11 @@ impl Directory {
         Some(known.account.clone())
     }
 
-    async fn ask(&self, credential: &str) -> Result<Option<Account>, StoreError> {
-        let (mut found, mut timer) = ((self.find)(credential.into()), self.time.sleep(DEADLINE));
-        let found = poll_fn(|context| match found.as_mut().poll(context) {
-            Poll::Pending => timer.as_mut().poll(context).map(|()| {
-                Err(StoreError::new("plan lookup", StoreErrorKind::Timeout, "no answer in 5 s"))
-            }),
-            answered => answered,
-        })
-        .await;
-        // The error's text stays out of the log, since it may quote the credential.
+    async fn in_time(&self, finding: impl Future<Output = Found>) -> Found {
+        let late = || Err(StoreError::new(NAME, StoreErrorKind::Timeout, "no answer in 5 s"));
+        let found = self.time.within(DEADLINE, pin!(finding)).await.unwrap_or_else(late);
         if found.is_err() && self.log.lets_through(self.time.now()) {
-            tracing::warn!(name: "rate_limit.unavailable", target: "weirgate", { backend = "plan lookup" }, "rate_limit.unavailable");
+            tracing::warn!(name: "rate_limit.unavailable", target: "weirgate", { backend = NAME }, "rate_limit.unavailable");
         }
         found
     }

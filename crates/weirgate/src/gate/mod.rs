@@ -216,7 +216,16 @@ impl<F: Framework> Gate<F> {
         Some(Admission::new(passed, self.0.identity.ipv6_prefix, self.0.format.clone(), outer))
     }
 
+    /// Undoes [`Options::hide_from_handlers`], for an adapter whose handlers must get the admission.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn exposed(mut self) -> Self {
+        Arc::make_mut(&mut self.0).exposes = true;
+        self
+    }
+
     /// Whether [`start`](Self::start) can be left pending.
+    #[doc(hidden)]
     pub fn may_wait(&self) -> bool {
         !self.0.enforcer.is_in_memory()
             || self.0.rulebook.is_some()
@@ -224,16 +233,19 @@ impl<F: Framework> Gate<F> {
     }
 
     /// Whether a pass may have to outlive the request's head, to see the status or to hold permits.
+    #[doc(hidden)]
     pub fn follows_responses(&self) -> bool {
         self.0.count_if.is_some() || self.0.in_flight.is_some()
     }
 
     /// Whether the path can change what a request costs.
+    #[doc(hidden)]
     pub fn reads_paths(&self) -> bool {
         !(self.0.route_costs.is_empty() && self.0.exempt_paths.is_empty())
     }
 
     /// Whether this gate counts in a memory store that nothing else can reach.
+    #[doc(hidden)]
     pub fn is_isolated(&self) -> bool {
         Arc::strong_count(&self.0) == 1 && self.0.enforcer.is_isolated()
     }

@@ -5,10 +5,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::admission::Format;
-use super::identity::Source;
+use super::identity::{AddressLimit, Source};
 use super::lookup::{Directory, PlanLookup};
 use super::{Config, Framework, Gate};
-use crate::enforcer::Plan;
 use crate::error::ConfigError;
 use crate::headers::Headers;
 use crate::in_flight::InFlight;
@@ -78,7 +77,7 @@ pub trait Options: Sized {
                 "it applies only after `key_header`",
             ));
         };
-        *limit = Some(config.enforcer.with_quota(Plan::new().limit("address", quota))?);
+        *limit = Some(AddressLimit::new(&config.enforcer, quota)?);
         Ok(self)
     }
 

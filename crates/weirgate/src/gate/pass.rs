@@ -86,6 +86,7 @@ impl<F: Framework> Pass<F> {
     }
 
     /// Whether anything is left to do once the fields are written: a charge to settle, or permits to hold.
+    #[doc(hidden)]
     #[inline]
     pub fn follows_response(&self) -> bool {
         self.held().is_some()

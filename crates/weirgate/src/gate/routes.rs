@@ -10,10 +10,13 @@ use percent_encoding::percent_decode_str;
 
 use crate::error::ConfigError;
 
+/// Matching recurses as deep as a pattern goes.
+const MAX_SEGMENTS: usize = 128;
 const METHODS: [&str; 10] =
     ["GET", "HEAD", "POST", "PUT", "DELETE", "PATCH", "OPTIONS", "TRACE", "CONNECT", "QUERY"];
 
 /// Patterns such as `POST /users/{id}`, each with a value. Matching costs the same however many there are.
+#[doc(hidden)]
 #[derive(Clone, Default)]
 pub struct Routes<T>(Option<Box<Tries<T>>>);
 
@@ -105,6 +108,9 @@ impl<T: Clone> Routes<T> {
 }
 
 fn check_segments(path: &str) -> Result<(), &'static str> {
+    if path.split('/').nth(MAX_SEGMENTS).is_some() {
+        return Err("a pattern has at most 128 segments");
+    }
     let mut segments = path.split('/').peekable();
     while let Some(segment) = segments.next() {
         if is_rest(segment) {

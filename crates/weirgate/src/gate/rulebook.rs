@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::identity::Source;
+use super::identity::{AddressLimit, Source};
 use super::{Config, Framework, Gate, Step};
 use crate::enforcer::Enforcer;
 use crate::key::Key;
 
 /// Chooses how each request is limited. `weirgate-rules` implements it.
+#[doc(hidden)]
 pub trait Rulebook<F: Framework>: Send + Sync {
     /// Starts the request on each gate that it must pass, with [`Step::and`] if there are several. Each is a
     /// [`variant`](Gate::variant) of `base`, which may be kept for later requests.
@@ -19,17 +20,23 @@ pub trait Rulebook<F: Framework>: Send + Sync {
 }
 
 impl<F: Framework> Step<F> {
-    /// Refuses if either step does, and otherwise speaks for the last that counted.
+    /// Refuses if either step does, and otherwise speaks for the last. Only that one keeps its place under an
+    /// in-flight cap.
+    #[doc(hidden)]
     #[must_use]
     pub fn and(self, next: impl FnOnce() -> Self) -> Self {
         match self {
             Self::Done(Err(_)) => self,
-            Self::Done(Ok(_)) => next(),
+            Self::Done(Ok(first)) => {
+                drop(first);
+                next()
+            }
             Self::Pending(first) => match next() {
                 Self::Done(Ok(_)) => Self::Pending(first),
                 refused @ Self::Done(Err(_)) => refused,
                 Self::Pending(second) => Self::Pending(Box::pin(async {
-                    let ruling = first.await;
+                    let mut ruling = first.await;
+                    ruling.permits = None;
                     if ruling.verdict.allowed() { second.await } else { ruling }
                 })),
             },
@@ -37,6 +44,7 @@ impl<F: Framework> Step<F> {
     }
 }
 
+#[doc(hidden)]
 impl<F: Framework> Gate<F> {
     /// Whether requests are keyed by this header and by address, with or without a lookup.
     pub fn is_keyed_by(&self, header: &str) -> bool {
@@ -61,12 +69,18 @@ impl<F: Framework> Gate<F> {
         plans_by_key: Arc<HashMap<Key<'static>, String>>,
     ) -> Self {
         let plans_by_key = Some(plans_by_key).filter(|plans| !plans.is_empty());
-        Self(Arc::new(Config {
+        let mut config = Config {
             style: enforcer.style(),
             enforcer,
             rulebook: None,
             plans_by_key,
             ..Config::clone(&self.0)
-        }))
+        };
+        if let Source::Header(_, limit) = &mut config.identity.source {
+            // If this enforcer cannot have that limit, the address gets the same one as the key.
+            *limit =
+                limit.take().and_then(|old| AddressLimit::new(&config.enforcer, old.quota).ok());
+        }
+        Self(Arc::new(config))
     }
 }

@@ -2,8 +2,7 @@
 
 #[cfg(feature = "http")]
 mod http;
-mod number;
-mod render;
+pub(crate) mod number;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,15 +10,15 @@ use std::ops::BitOr;
 
 use crate::error::ConfigError;
 
-const LIMIT: &str = "ratelimit-limit";
-const REMAINING: &str = "ratelimit-remaining";
-const RESET: &str = "ratelimit-reset";
-const COMBINED: &str = "ratelimit";
-const POLICY: &str = "ratelimit-policy";
-const LEGACY_LIMIT: &str = "x-ratelimit-limit";
-const LEGACY_REMAINING: &str = "x-ratelimit-remaining";
-const LEGACY_RESET: &str = "x-ratelimit-reset";
-const RETRY_AFTER: &str = "retry-after";
+pub(crate) const LIMIT: &str = "ratelimit-limit";
+pub(crate) const REMAINING: &str = "ratelimit-remaining";
+pub(crate) const RESET: &str = "ratelimit-reset";
+pub(crate) const COMBINED: &str = "ratelimit";
+pub(crate) const POLICY: &str = "ratelimit-policy";
+pub(crate) const LEGACY_LIMIT: &str = "x-ratelimit-limit";
+pub(crate) const LEGACY_REMAINING: &str = "x-ratelimit-remaining";
+pub(crate) const LEGACY_RESET: &str = "x-ratelimit-reset";
+pub(crate) const RETRY_AFTER: &str = "retry-after";
 
 /// Which families of fields to send. Combine them with `|`; drafts 7, 11 and 12 exclude each other.
 ///
@@ -56,7 +55,7 @@ impl Headers {
     }
 
     #[inline(always)]
-    fn has(self, any_of: Self) -> bool {
+    pub(crate) fn has(self, any_of: Self) -> bool {
         self.0 & any_of.0 != 0
     }
 
@@ -69,7 +68,8 @@ impl Headers {
     }
 }
 
-const STRUCTURED: Headers = Headers(Headers::DRAFT_7.0 | Headers::DRAFT_11.0 | Headers::DRAFT_12.0);
+pub(crate) const STRUCTURED: Headers =
+    Headers(Headers::DRAFT_7.0 | Headers::DRAFT_11.0 | Headers::DRAFT_12.0);
 
 impl Default for Headers {
     fn default() -> Self {

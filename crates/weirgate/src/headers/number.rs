@@ -24,7 +24,7 @@ static TABLE: &str = {
 };
 
 #[inline(always)]
-pub(super) fn text(number: u64) -> Cow<'static, str> {
+pub(crate) fn text(number: u64) -> Cow<'static, str> {
     if number >= COUNT as u64 {
         return large(number).into();
     }
@@ -38,6 +38,6 @@ fn large(number: u64) -> String {
     itoa::Buffer::new().format(number).into()
 }
 
-pub(super) fn parse(text: &[u8]) -> Option<u64> {
+pub(crate) fn parse(text: &[u8]) -> Option<u64> {
     str::from_utf8(text).ok()?.trim().parse().ok()
 }

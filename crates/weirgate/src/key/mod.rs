@@ -2,6 +2,7 @@
 
 mod digest;
 mod fingerprint;
+mod text;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -108,41 +109,6 @@ impl<'a> Key<'a> {
             Value::Number(high, low) => Value::Number(high, low),
         };
         Key { kind: self.kind, value }
-    }
-
-    /// The key in the clear, with its kind, such as `text:alice` or `ip:192.0.2.1`. Distinct keys give
-    /// distinct printable ASCII. Mind where it goes: a key may be a secret.
-    pub fn reveal(&self) -> String {
-        let number = match &self.value {
-            Value::Bytes(bytes) => {
-                let kind = format!("{:?}", self.kind).to_lowercase();
-                return format!("{kind}:{}", bytes.escape_ascii());
-            }
-            Value::Number(high, low) => u128::from(*high) << 64 | u128::from(*low),
-        };
-        match self.kind {
-            Kind::Ipv4 => format!("ip:{}", Ipv4Addr::from_bits(number as u32)),
-            Kind::Ipv6 => format!("ip:{}", Ipv6Addr::from_bits(number)),
-            Kind::NegativeInteger => format!("integer:-{number}"),
-            Kind::Global => "global".into(),
-            Kind::Anonymous => "anonymous".into(),
-            _ => format!("integer:{number}"),
-        }
-    }
-
-    /// A key as an operator types it: an address, or `ip:`, `text:`, `header:` or `integer:` and a value, or
-    /// `global` or `anonymous`. `None` if it does not say which kind it is.
-    pub fn typed(text: &'a str) -> Option<Self> {
-        let address = |text: &str| text.parse::<IpAddr>().ok().map(Self::from);
-        match text.split_once(':').unwrap_or((text, "")) {
-            ("ip", value) => address(value),
-            ("text", value) => Some(value.into()),
-            ("header", value) => Some(Self::header(value)),
-            ("integer", value) => value.parse::<i128>().ok().map(Self::from),
-            ("global", "") => Some(Self::global()),
-            ("anonymous", "") => Some(Self::anonymous()),
-            _ => address(text),
-        }
     }
 
     /// Writes the kind, the length and the value, so that no two keys or lists of keys read alike.

@@ -7,6 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use lockout::Lockout;
+pub use parse::parse_duration;
 
 /// How spending is counted against a [`Quota`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

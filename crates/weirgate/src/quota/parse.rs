@@ -47,6 +47,12 @@ fn parse(text: &str) -> Result<Quota, String> {
         .map_err(|error| format!("{error}; {FORM}"))
 }
 
+/// Reads a length of time, such as `15m` or `1h 30m`, for the tools. An error names `setting`.
+#[doc(hidden)]
+pub fn parse_duration(setting: &'static str, text: &str) -> Result<Duration, ConfigError> {
+    parse_span(text.trim()).map_err(|error| ConfigError::invalid(setting, text, error))
+}
+
 /// Reads `1h 30m` a term at a time, since humantime panics on terms that add up to exactly 2^64 seconds.
 fn parse_span(mut text: &str) -> Result<Duration, DurationError> {
     let mut span = Duration::ZERO;

@@ -149,7 +149,9 @@ impl<B: Batch> Lane<B> {
             // A call that would miss its deadline behind a healthy store must not pass for an outage.
             let now = Instant::now();
             let is_late = |waiting: &mut Waiting| {
-                pace.is_some_and(|pace| now - waiting.since + pace * 2 > waiting.call.deadline)
+                pace.is_some_and(|pace| {
+                    now - waiting.since + pace + pace / 4 > waiting.call.deadline
+                })
             };
             batch.extract_if(.., is_late).for_each(|late| drop(late.reply.send(Err(busy::<B>()))));
             batch.retain(|waiting| !waiting.reply.is_closed());

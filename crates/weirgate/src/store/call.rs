@@ -56,7 +56,7 @@ impl Call {
         Self { operation: Operation::Peek { cost: 1 }, ..self.clone() }
     }
 
-    /// How long the caller waits for the reply, once the store is connected.
+    /// How long the caller waits for the reply, any [warm-up](super::Store::warm_up) included.
     pub fn deadline(&self) -> Duration {
         self.deadline
     }

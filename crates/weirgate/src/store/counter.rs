@@ -40,9 +40,15 @@ impl Counter {
         Self { id, name, quota, rule, shadow, unit_weight }
     }
 
-    /// The same counter with one replica's share of the quota.
-    pub(crate) fn shared_by(&self, replicas: u64) -> Self {
-        Self::from_parts(self.id, self.name, self.quota, self.rule.shared_by(replicas), self.shadow)
+    /// The same counter with one replica's share of the quota, for a call of this cost.
+    pub(crate) fn shared_by(&self, replicas: u64, cost: u64) -> Self {
+        Self::from_parts(
+            self.id,
+            self.name,
+            self.quota,
+            self.rule.shared_by(replicas, cost),
+            self.shadow,
+        )
     }
 
     /// How much a caller who has `used` units stands to gain if they are forgotten.

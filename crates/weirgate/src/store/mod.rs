@@ -37,6 +37,7 @@ pub use error::{StoreError, StoreErrorKind};
 pub use memory::MemoryStore;
 pub(crate) use memory::{Caller, Miss, Quick, pause};
 #[cfg(feature = "tokio")]
+#[doc(hidden)]
 pub use optimistic::{Change, Ledger, Loaded, Optimistic, Stored};
 pub use record::Record;
 #[cfg(feature = "tokio")]

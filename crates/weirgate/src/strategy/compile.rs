@@ -84,9 +84,10 @@ impl Rule {
         Ok(Self { shape, capacity, window: refill.div_ceil(SECOND) as u32 })
     }
 
-    /// One replica's share of this rule, rounded up so that nobody is locked out.
-    pub(crate) fn shared_by(mut self, replicas: u64) -> Self {
-        self.capacity = self.capacity.div_ceil(replicas);
+    /// One replica's share of this rule. It has room for a `cost` that fits the whole, so that nobody is
+    /// locked out.
+    pub(crate) fn shared_by(mut self, replicas: u64, cost: u64) -> Self {
+        self.capacity = self.capacity.div_ceil(replicas).max(cost.min(self.capacity));
         if let Shape::Bucket { unit, .. } = &mut self.shape {
             *unit = unit.saturating_mul(replicas);
         }

@@ -1,5 +1,6 @@
 //! The answer to a call.
 
+mod fields;
 mod usage;
 
 use std::fmt;

@@ -118,3 +118,14 @@ fn repeating_the_key_header_escapes_neither_the_key_nor_the_address() {
         assert_eq!(passing(&gate, (b'a'..b'j').map(|invented| twice(99, invented))), 2);
     }
 }
+
+#[test]
+fn a_reset_reaches_the_address_limit() {
+    let enforcer = api(Quota::per_hour(9)).build().unwrap();
+    let gate = Gate::<Plain>::new(enforcer.clone()).key_header("x-api-key").unwrap();
+    let gate = gate.address_limit(Quota::per_hour(2)).unwrap();
+    for _ in 0..2 {
+        assert_eq!(passing(&gate, vec![request("GET /").with("x-api-key", "k"); 5]), 2);
+        enforcer.sync().unwrap().reset(request("GET /").peer.unwrap());
+    }
+}

@@ -101,3 +101,26 @@ async fn a_remote_store_gets_a_digest_unless_plain_keys_are_chosen() {
     let plain: Vec<_> = seen.iter().map(|(_, plain)| plain.as_deref()).collect();
     assert_eq!(plain, [None, None, Some("text:sk-secret")]);
 }
+
+#[test]
+fn a_revealed_key_is_typed_back_or_refused() {
+    let v6 = "2001:db8:1:2:3::4".parse().unwrap();
+    let keys = [
+        address("192.0.2.1"),
+        "a:b".into(),
+        Key::header("k"),
+        (-7).into(),
+        7.into(),
+        Key::global(),
+        Key::anonymous(),
+    ];
+    for key in keys.into_iter().chain([48, 56, 64, 96, 128].map(|bits| Key::address(v6, bits))) {
+        assert_eq!(Key::typed(&key.reveal()), Ok(Some(key.clone())), "{}", key.reveal());
+    }
+    for text in
+        [&Key::from(("a", "b")).reveal(), "digest:00", "ip:here", "integer:1.5", "10.0.0.0/8"]
+    {
+        assert!(Key::typed(text).is_err(), "{text}");
+    }
+    assert_eq!(Key::typed("alice"), Ok(None));
+}

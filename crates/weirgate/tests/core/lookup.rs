@@ -1,5 +1,6 @@
 //! Plans that are looked up by credential.
 
+use std::error::Error;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -106,8 +107,19 @@ async fn a_lookup_that_hangs_meets_the_fail_policy() {
         PlanLookup::new("x-api-key", |_| std::future::pending::<Result<Option<String>, String>>());
     let gate = Gate::<Plain>::new(builder.build().unwrap()).plan_lookup(lookup).unwrap();
     let request = request("GET /").with("x-api-key", "sk-1");
-    let mut call = Box::pin(gate.admit(&request));
-    assert!(futures_util::poll!(&mut call).is_pending());
+    let mut calls = join_all((0..3).map(|_| gate.admit(&request)));
+    assert!(futures_util::poll!(&mut calls).is_pending());
     clock.advance(seconds(5));
-    assert_eq!(call.await.unwrap_err().status_code(), 503);
+    let statuses = calls.await.into_iter().map(|call| call.unwrap_err().status_code());
+    assert_eq!(Vec::from_iter(statuses), [503; 3], "those behind the first wait no longer");
+}
+
+#[tokio::test]
+async fn a_lookups_error_is_kept_but_not_shown() {
+    let rig = Rig::new(Fail::Closed);
+    *rig.answer.lock().unwrap() = Err("no row for sk-1");
+    let refusal = rig.gate.admit(&request("GET /").with("x-api-key", "sk-1")).await.unwrap_err();
+    let error: &dyn Error = refusal.verdict().error().unwrap();
+    assert!(!format!("{refusal:?} {error}").contains("sk-1"));
+    assert_eq!(error.source().and_then(Error::source).unwrap().to_string(), "no row for sk-1");
 }

@@ -140,3 +140,16 @@ async fn a_store_that_only_reads_does_not_refill_the_local_budget() {
         assert_eq!(enforcer.peek("key").await.remaining(), Some(5));
     }
 }
+
+#[tokio::test]
+async fn a_cost_above_a_replicas_share_still_passes_once() {
+    for strategy in STRATEGIES {
+        let (enforcer, store, _) =
+            on_flaky(api(Quota::per_hour(100).strategy(strategy)).replicas(10));
+        store.set(Some(Unavailable));
+        assert!(enforcer.enforce("key", 20).await.allowed());
+        assert!(enforcer.enforce("key", 20).await.retry_after().is_some());
+        assert_eq!(passing(&enforcer, "key").await, 0);
+        assert!(!enforcer.enforce("other", 101).await.allowed());
+    }
+}

@@ -72,6 +72,7 @@ fn a_setting_is_taken_at_each_limit_and_refused_past_it() {
         Enforcer::new(FIVE).with_quota(plan)
     });
     edge(256, 257, "a header's name", |n| gate(1).key_header(&text(n)));
+    edge(128, 129, "at most 128 segments", |n| gate(1).route_cost(&"/a".repeat(n as usize), 1));
     edge(32, 33, "1 to 32", |n| Proxies::hops(n as usize));
     edge(1, 0, "1 to 128", |n| gate(1).ipv6_prefix(n as u8));
     edge(599, 600, "400 to 599", |n| gate(1).status(n as u16));

@@ -73,6 +73,22 @@ async fn it_runs_with_no_servers_and_the_api_tells_and_changes_what_happens() {
 }
 
 #[tokio::test]
+async fn the_api_bounds_its_input_and_refuses_a_key_that_cannot_be_typed() {
+    let example = Example::start("").await;
+    for (minutes, step) in [(0, 60), (u32::MAX, 366 * 1_440)] {
+        let path = format!("/api/overview?minutes={minutes}");
+        assert_eq!(example.api("GET", &path, Value::Null).await.1["step"], step);
+    }
+    assert_eq!(example.api("POST", "/api/key", json!({ "key": "digest:00" })).await.0, 422);
+    let large =
+        post("/api/key", " ".repeat((10 << 20) + 1)).with("content-type", "application/json");
+    assert_eq!(
+        large.with("authorization", format!("Bearer {TOKEN}")).send(example.admin).await.status,
+        413
+    );
+}
+
+#[tokio::test]
 async fn the_api_needs_the_token_in_its_header_and_lets_no_other_site_in() {
     let example = Example::start("").await;
     for (method, path) in [

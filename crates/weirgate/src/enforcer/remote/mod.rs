@@ -3,9 +3,7 @@
 mod breaker;
 mod lease;
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Poll, ready};
 use std::time::Duration;
 
 use breaker::Breaker;
@@ -157,13 +155,14 @@ impl Remote {
         counters: &Counters,
         operation: &Operation,
     ) -> Verdict {
-        let share = self.local_share(counters);
+        let share = self.local_share(counters, operation.cost());
         shared.run_in_memory(shared.caller(key), share.as_ref().unwrap_or(counters), operation)
     }
 
-    fn local_share(&self, counters: &Counters) -> Option<Counters> {
-        (self.replicas > 1)
-            .then(|| counters.iter().map(|counter| counter.shared_by(self.replicas)).collect())
+    fn local_share(&self, counters: &Counters, cost: u64) -> Option<Counters> {
+        (self.replicas > 1).then(|| {
+            counters.iter().map(|counter| counter.shared_by(self.replicas, cost)).collect()
+        })
     }
 
     async fn ask(
@@ -202,7 +201,7 @@ impl Remote {
             Ok(reply) => {
                 self.breaker.succeeded(answered, enforcer, self.store.name());
                 if shared.fail == Fail::Local {
-                    let share = self.local_share(counters);
+                    let share = self.local_share(counters, 0);
                     shared.memory.mirror(
                         shared.caller(key),
                         share.as_ref().unwrap_or(counters),
@@ -223,23 +222,20 @@ impl Remote {
     }
 
     /// Starts the call before the future is built, which keeps the future small.
-    fn send(&self, call: Call) -> impl Future<Output = Result<Reply, StoreError>> {
-        let (expected, deadline) =
-            (call.counters.len(), self.deadline.saturating_add(self.store.warm_up(&call)));
-        let (mut reply, mut timer) = (self.store.execute(call), None);
+    fn send(&self, mut call: Call) -> impl Future<Output = Result<Reply, StoreError>> {
+        call.deadline = self.deadline.saturating_add(self.store.warm_up(&call));
+        let (expected, deadline) = (call.counters.len(), call.deadline);
+        let reply = self.time.within(deadline, self.store.execute(call));
         let error = |kind, cause: String| Err(StoreError::new(self.store.name(), kind, cause));
-        poll_fn(move |context| match reply.as_mut().poll(context) {
-            Poll::Ready(Ok(reply)) if !reply.is_sound(expected) => {
-                Poll::Ready(error(StoreErrorKind::BadState, "its reply makes no sense".into()))
+        async move {
+            match reply.await {
+                Some(Ok(reply)) if !reply.is_sound(expected) => {
+                    error(StoreErrorKind::BadState, "its reply makes no sense".into())
+                }
+                Some(answered) => answered,
+                None => error(StoreErrorKind::Timeout, format!("no answer in {deadline:?}")),
             }
-            Poll::Pending => {
-                ready!(
-                    timer.get_or_insert_with(|| self.time.sleep(deadline)).as_mut().poll(context)
-                );
-                Poll::Ready(error(StoreErrorKind::Timeout, format!("no answer in {deadline:?}")))
-            }
-            answered => answered,
-        })
+        }
     }
 
     fn store_key(&self, shared: &Shared, key: &Key<'_>) -> StoreKey {

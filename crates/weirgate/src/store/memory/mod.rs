@@ -71,7 +71,7 @@ pub(crate) struct Caller {
 }
 
 impl MemoryStore {
-    /// A store with a cap of 64 MiB, which holds about two million keys.
+    /// A store with a cap of 64 MiB, which holds about 1.5 million keys.
     pub fn new() -> Self {
         Self::with_cap(DEFAULT_CAP)
     }
