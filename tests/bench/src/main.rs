@@ -2,10 +2,13 @@
 
 #[cfg(feature = "adapters")]
 mod adapters;
+mod chart;
 mod footprint;
 mod memory;
 #[cfg(feature = "operations")]
 mod operations;
+#[cfg(feature = "semantic")]
+mod semantic;
 #[cfg(feature = "stores")]
 mod stores;
 mod timing;
@@ -18,12 +21,23 @@ const GROUPS: &[(&str, fn())] = &[
     ("footprint", footprint::run),
     #[cfg(feature = "adapters")]
     ("adapters", adapters::run),
+    #[cfg(feature = "adapters")]
+    ("options", adapters::options),
+    #[cfg(feature = "adapters")]
+    ("wrk", adapters::wrk),
     #[cfg(feature = "operations")]
     ("operations", operations::run),
     #[cfg(feature = "stores")]
     ("redis", stores::redis::run),
     #[cfg(feature = "stores")]
     ("postgres", stores::postgres::run),
+    #[cfg(feature = "stores")]
+    ("stores", stores::others::run),
+    #[cfg(feature = "semantic")]
+    ("semantic", semantic::speed),
+    #[cfg(feature = "semantic")]
+    ("pairs", semantic::pairs),
+    ("chart", chart::draw),
 ];
 
 fn main() {

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use governor::clock::DefaultClock;
 use governor::middleware::StateInformationMiddleware;
 use governor::state::keyed::DefaultKeyedStateStore;
-use weirgate::{Enforcer, EnforcerBuilder, Key, Quota, Strategy, Verdict};
+use weirgate::{Enforcer, EnforcerBuilder, Key, Lockout, MemoryStore, Quota, Strategy, Verdict};
 
 use crate::timing::{Contender, heading, race, versus};
 
@@ -98,9 +98,16 @@ pub fn against_governor() {
         compare(case, &users(count), threads, limit, |key| key.into());
     }
     let mut rng = fastrand::Rng::with_seed(1);
-    let tokens: Vec<String> =
-        (0..10_000).map(|_| (0..200).map(|_| rng.alphanumeric()).collect()).collect();
-    compare("10,000 keys of 200 bytes", &tokens, 1, PLENTY, |key| key.into());
+    for length in [200, 2_000] {
+        let tokens: Vec<String> =
+            (0..10_000).map(|_| (0..length).map(|_| rng.alphanumeric()).collect()).collect();
+        compare(&format!("10,000 keys of {length} bytes"), &tokens, 1, PLENTY, |key| key.into());
+    }
+    // The rank's logarithm is uniform, which is Zipf's law with an exponent of 1.
+    let zipf: Vec<_> =
+        (0..BATCH).map(|_| format!("user:{}", 1e7_f64.powf(rng.f64()) as u64)).collect();
+    compare("Zipf traffic over 10,000,000 keys", &zipf, 1, PLENTY, |key| key.into());
+    compare("2 threads, the same", &zipf, 2, PLENTY, |key| key.into());
     let addresses: Vec<IpAddr> =
         (0..100_000).map(|_| Ipv6Addr::from_bits(rng.u128(..)).into()).collect();
     compare("100,000 IPv6 addresses", &addresses, 1, PLENTY, |key| (*key).into());
@@ -126,6 +133,9 @@ pub fn against_gcra() {
         ),
         ("two limits", several(2)),
         ("five limits", several(5)),
+        ("sixteen limits", several(16)),
+        ("with a lockout", one(quota).lockout(Lockout::new(YEAR * 2))),
+        ("a table at its cap", one(quota).store(MemoryStore::with_cap(256 << 10))),
     ] {
         let (gcra, other) = (Enforcer::new(quota), builder.build().unwrap());
         let [gcra, other] = race([

@@ -50,8 +50,10 @@ async fn under_rules(count: usize) -> Contender<'static> {
 #[tokio::main]
 pub async fn run() {
     heading(&["ns a decision", "baseline", "this"]);
-    let [few, many] = race([under_rules(10).await, under_rules(1_000).await]);
-    println!("| a gate under 1,000 rules, against 10 | {few:.1} | {many:.1} |");
+    for count in [1_000, 10_000] {
+        let [few, many] = race([under_rules(10).await, under_rules(count).await]);
+        println!("| a gate under {count} rules, against 10 | {few:.1} | {many:.1} |");
+    }
 
     let (keys, analytics) = (&users(10_000), Analytics::builder().open().await.unwrap());
     let builder = || Enforcer::builder("bench").quota(Quota::per_day(10_000));

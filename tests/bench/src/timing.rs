@@ -19,10 +19,13 @@ pub fn race<const N: usize>(mut contenders: [Contender<'_>; N]) -> [f64; N] {
         })
         .collect();
     std::array::from_fn(|index| {
-        let mut times: Vec<_> = rounds[1..].iter().map(|round| round[index]).collect();
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
+        median(&mut Vec::from_iter(rounds[1..].iter().map(|round| round[index])))
     })
+}
+
+pub fn median(figures: &mut [f64]) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
 }
 
 pub fn heading(columns: &[&str]) {

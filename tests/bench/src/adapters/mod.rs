@@ -2,16 +2,20 @@
 //! that does nothing. Callers are 1,000 public addresses, each sending a browser's usual headers.
 
 mod actix;
+mod options;
 mod others;
 mod rocket;
 mod tower;
+mod wrk;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+pub use options::options;
 pub use others::cold_start;
 use weirgate::Quota;
+pub use wrk::wrk;
 
 use crate::timing::{Contender, heading};
 

@@ -1,5 +1,6 @@
 //! Remote stores, with the client on one thread and the server on the same machine.
 
+pub mod others;
 pub mod postgres;
 pub mod redis;
 
