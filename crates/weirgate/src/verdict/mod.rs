@@ -254,6 +254,21 @@ impl Verdict {
         if self.error().is_none() {
             self.rare.clone_from(&other.rare);
         }
+        let has_one_limit = self.all.is_none()
+            && other.all.is_none()
+            && (!self.shown.is_real() || self.shown.name == other.shown.name);
+        if !has_one_limit || self.outcome == Outcome::Error {
+            self.all = Some(self.usage_beside(other));
+        }
+        if other.shown.is_tighter_than(&self.shown) {
+            (self.shown, self.at) = (other.shown, other.at);
+        }
+        if self.outcome == Outcome::Error {
+            self.shown = Usage::NONE;
+        }
+    }
+
+    fn usage_beside(&self, other: &Self) -> Box<[Usage]> {
         let mut all = self.usage().to_vec();
         for usage in other.usage() {
             match all.iter_mut().find(|own| (own.name, own.shadow) == (usage.name, usage.shadow)) {
@@ -262,13 +277,7 @@ impl Verdict {
                 None => all.push(*usage),
             }
         }
-        self.all = Some(all.into());
-        if other.shown.is_tighter_than(&self.shown) {
-            (self.shown, self.at) = (other.shown, other.at);
-        }
-        if self.outcome == Outcome::Error {
-            self.shown = Usage::NONE;
-        }
+        all.into()
     }
 
     /// Presents the verdict as a gate's, renaming the limit that had the enforcer's name.
