@@ -18,7 +18,8 @@ pub(crate) fn published() -> Result<Vec<String>> {
 pub(crate) fn build_each_feature() -> Result {
     let mut failures = Vec::new();
     for name in published()? {
-        let mut list = cargo("tree --locked --all-features --depth 0 --format {f} --package");
+        let mut list =
+            cargo("tree --locked --all-features --edges normal --depth 0 --format {f} --package");
         let features = read(list.arg(&name))?;
         for feature in [""].into_iter().chain(features.trim().split_terminator(',')) {
             let mut clippy = cargo_aside("clippy --locked --no-default-features");
