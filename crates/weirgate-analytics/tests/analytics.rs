@@ -6,7 +6,8 @@ use std::time::Duration;
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use sqlx::{Connection, SqliteConnection};
 use tempfile::TempDir;
-use weirgate::{Enforcer, ManualClock, Quota, SyncEnforcer};
+use weirgate::store::{BoxFuture, Call, Reply, Store, StoreErrorKind};
+use weirgate::{Enforcer, Fail, ManualClock, Quota, StoreError, SyncEnforcer};
 use weirgate_analytics::{Analytics, Builder, Ranking};
 
 async fn open(builder: Builder) -> (Analytics, SyncEnforcer, ManualClock) {
@@ -230,4 +231,31 @@ async fn counters_and_store_latency_reach_the_metrics_crate() {
         matches!(value("weirgate_store_seconds"), DebugValue::Histogram(times) if times.len() == 1)
     );
     assert_eq!(analytics.health().unwrap().error, None);
+}
+
+#[tokio::test]
+async fn a_failed_call_is_an_error_whether_or_not_it_is_then_counted_locally() {
+    struct Down;
+
+    impl Store for Down {
+        fn name(&self) -> &'static str {
+            "down"
+        }
+
+        fn execute(&self, _: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
+            Box::pin(async {
+                Err(StoreError::new("down", StoreErrorKind::Unavailable, "unplugged"))
+            })
+        }
+    }
+
+    for (fail, allowed) in [(Fail::Local, 1), (Fail::Closed, 0)] {
+        let analytics = Analytics::builder().open().await.unwrap();
+        let builder = Enforcer::builder("api").quota(Quota::per_day(1)).store(Down).fail(fail);
+        let _ = builder.observer(analytics.recorder()).build().unwrap().enforce("alice", 1).await;
+        analytics.close().await.unwrap();
+        let [row] = analytics.traffic(60).await.unwrap().try_into().unwrap();
+        assert_eq!((row.allowed, row.errors), (allowed, 1));
+        assert!(analytics.health().unwrap().error.unwrap().contains("unplugged"));
+    }
 }

@@ -50,12 +50,18 @@ fn run(folder: &TempDir, line: &str, input: &[u8]) -> (i32, String) {
 fn check_and_explain_describe_the_rules_or_their_mistake() {
     let folder = folder();
     std::fs::write(folder.path().join("bad.toml"), "limits = '1/s'\nfial = 'open'").unwrap();
+    std::fs::write(
+        folder.path().join("rules.db"),
+        include_bytes!("../../../tests/fixtures/rules-v1.db"),
+    )
+    .unwrap();
     for (line, code, words) in [
         ("check rules.toml", 0, "default: costs 1 of `default`, which is 2/1m"),
         ("explain rules.toml post /%6cogin?next=/", 0, "login: costs 1 of `login`, which is 1/1h"),
         ("explain rules.toml GET /login --json", 0, r#""rule":"default""#),
         ("check bad.toml", 3, "line 2: unknown field `fial`"),
         ("check bad.toml --json", 3, r#""line":2"#),
+        ("check sqlite:rules.db", 0, "which is 20/"),
         ("check absent.toml", 3, "cannot read absent.toml"),
         ("replay rules.toml absent.log", 4, "cannot read absent.log"),
         ("peek rules.toml alice", 4, "the app's own memory"),
@@ -92,6 +98,10 @@ fn a_log_is_replayed_on_its_own_clock_from_a_file_gzip_or_stdin() {
             ])
         );
     }
+    let backwards = format!("{}\n{}", LOG.lines().last().unwrap(), LOG.lines().nth(2).unwrap());
+    let (_, output) = run(&folder, "replay rules.toml", backwards.as_bytes());
+    assert!(output.contains("1 lines were over 10 minutes out of order"), "{output}");
+
     let huge = format!("{}\n{}", "x".repeat(1 << 20), LOG.lines().nth(2).unwrap());
     let (_, output) = run(&folder, "replay rules.toml", huge.as_bytes());
     assert!(

@@ -134,3 +134,28 @@ async fn the_binding_is_called_once_a_unit_and_tells_only_what_it_knows() {
     assert_eq!(enforcer.reset("key").await.unwrap_err().kind(), StoreErrorKind::Unsupported);
     assert!(BindingStore::new(binding, 5, 30 * SECOND).is_err());
 }
+
+#[tokio::test]
+async fn kv_that_takes_no_writes_is_reported_and_still_limits() {
+    struct ReadOnly;
+
+    impl Kv for ReadOnly {
+        async fn get(&self, _: &str) -> Result<Option<String>, StoreError> {
+            Ok(None)
+        }
+
+        async fn put(&self, _: &str, _: String, _: Duration) -> Result<(), StoreError> {
+            Err(StoreError::new("kv", StoreErrorKind::Unavailable, "the day's writes are used up"))
+        }
+    }
+
+    let (clock, quota) =
+        (ManualClock::new(), Quota::per_minute(10).strategy(Strategy::AlignedWindow));
+    let builder =
+        Enforcer::builder("api").quota(quota).store(KvStore::new(ReadOnly).clock(clock.clone()));
+    let enforcer = builder.clock(clock).build().unwrap();
+    for call in 1..=30 {
+        let verdict = enforcer.enforce("key", 1).await;
+        assert_eq!((verdict.is_degraded(), verdict.allowed()), (call == 1, call <= 10));
+    }
+}

@@ -38,6 +38,8 @@ async fn a_mistake_is_refused_with_its_line_and_a_suggestion() {
         ("secret = 'hunter2${HOME'", "has no `}`"),
         ("store = 'redis://:hunter2@${WEIRGATE_UNSET}/0'", "`WEIRGATE_UNSET` is not set"),
         ("tiers.default = '1/s'", "is taken"),
+        ("rule = [{ name = ' ', routes = '/a' }]", "needs a name"),
+        ("override = [{ key = 'k', limits = '1/s' }, { key = 'k', limits = '2/s' }]", "already"),
         ("tiers.'prö' = '1/s'", "printable ASCII"),
         ("override = [{ key = '10.0.0.0/8', limits = '1/s' }]", "not a block"),
     ] {
@@ -60,6 +62,35 @@ async fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
         .await
         .unwrap();
     assert_eq!(remaining(&rules).await, Some(999));
+}
+
+#[tokio::test]
+async fn each_word_of_a_setting_means_what_it_says() {
+    let enforcer = async |line: String| {
+        let rules = Rules::loader().text(format!("limits = '5/min'\n{line}")).await.unwrap();
+        rules.current().budgets()[0].enforcer.clone()
+    };
+    for word in
+        ["gcra", "token-bucket", "fixed-window", "aligned-window", "sliding-window", "sliding-log"]
+    {
+        let strategy = enforcer(format!("strategy = '{word}'")).await.quotas()[0].1.counted_by();
+        assert_eq!(format!("{strategy:?}").to_lowercase(), word.replace('-', ""));
+    }
+    for word in ["local", "open", "closed"] {
+        let fail = enforcer(format!("fail = '{word}'")).await.fail_policy();
+        assert_eq!(format!("{fail:?}").to_lowercase(), word);
+    }
+    for (word, first) in [
+        ("draft-6", "ratelimit-limit: 5"),
+        ("draft-7", "ratelimit: limit=5"),
+        ("draft-11", "ratelimit: \"1m\";r=5"),
+        ("draft-12", "ratelimit: \"1m\";a=5"),
+        ("legacy", "x-ratelimit-limit: 5"),
+    ] {
+        let verdict = enforcer(format!("headers = ['{word}']")).await.peek("alice").await;
+        let (name, value) = verdict.headers().next().unwrap();
+        assert!(format!("{name}: {value}").starts_with(first), "{name}: {value}");
+    }
 }
 
 #[tokio::test]
@@ -109,6 +140,7 @@ async fn an_edit_in_an_outage_keeps_what_was_counted_locally() {
     assert_eq!(remaining(&rules).await, Some(9));
     rules.save(&text.replace("10", "20"), text).await.unwrap();
     assert_eq!(remaining(&rules).await, Some(18));
+    assert!(rules.current().act("alice", Action::Peek).await.is_err(), "an operator is told");
 }
 
 #[tokio::test]

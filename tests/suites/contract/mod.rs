@@ -126,6 +126,7 @@ macro_rules! suite {
             budgets::only_failures_count_and_concurrent_ones_cannot_slip_through,
             budgets::a_handler_settles_after_its_body_ends,
             rules::mounted_rules_decide_and_are_swapped_live,
+            rules::rules_name_the_key_and_the_platform,
             rules::the_apps_own_caps_hold_under_rules_that_change_their_store,
             budgets::a_shadow_limit_is_invisible,
             budgets::a_request_is_in_flight_until_its_body_ends,

@@ -81,3 +81,22 @@ pub(crate) async fn the_apps_own_caps_hold_under_rules_that_change_their_store<A
     rules.save(text, text).await.unwrap();
     server.expect([(call("b"), "200 2 0"), (call("c"), "429 2 0")]).await;
 }
+
+pub(crate) async fn rules_name_the_key_and_the_platform<A: Adapter>() {
+    let text =
+        "limits = '1/min'\nkey = { verified_header = 'x-user' }\nproxies.header = 'x-real-ip'";
+    let loader = Rules::loader().each_enforcer(|builder| builder.clock(ManualClock::new()));
+    let server = Server::<A>::new(loader.text(text).await.unwrap().mount(A::limit)).await;
+    let (user, client) =
+        (|name| get("/").with("x-user", name), |ip| get("/").with("x-real-ip", ip));
+    server
+        .expect([(user("alice"), "200"), (user("bob"), "200"), (user("bob").from(2), "429")])
+        .await;
+    server
+        .expect([
+            (client("192.0.2.1"), "200"),
+            (client("192.0.2.2"), "200"),
+            (client("192.0.2.2"), "429"),
+        ])
+        .await;
+}

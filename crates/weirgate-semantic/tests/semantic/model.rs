@@ -40,3 +40,9 @@ fn a_folder_gives_the_similarities_that_onnx_runtime_does() {
         assert_eq!(model.embed(&unreadable).unwrap(), None);
     }
 }
+
+#[test]
+fn other_weights_are_another_model() {
+    let other = Model::folder("no/such/folder").weights("model.onnx");
+    assert_ne!(other.name(), Model::folder("no/such/folder").name());
+}

@@ -111,3 +111,12 @@ fn nothing_that_a_caller_writes_spoils_what_the_proxy_appends() {
         }
     }
 }
+
+#[test]
+fn a_mapped_block_stands_for_its_ipv4_addresses() {
+    check(
+        &Proxies::networks(["::ffff:10.0.0.0/104"]).unwrap(),
+        PROXY,
+        &[(&[b"203.0.113.7"], CLIENT)],
+    );
+}

@@ -116,6 +116,18 @@ fn a_bad_setting_fails_with_its_name_its_value_and_the_rule() {
         ),
         (error(api(five).store(Flaky::default()).build().unwrap().sync()), Unsupported, "flaky"),
         (error(Proxies::networks(["10.0.0.0/33"])), Invalid, "`10.0.0.0/33`"),
+        (
+            built(five.refill_every(seconds(12)).strategy(Strategy::Gcra)),
+            Conflict,
+            "only TokenBucket",
+        ),
+        (error(api(five).plan("x", five).plan("x", five).build()), Invalid, "plan `x`"),
+        (error(api(five).plan("x", five).default_plan("x").build()), Conflict, "`default_plan`"),
+        (error(api(five).lease(5, seconds(1)).build()), Conflict, "local already"),
+        (error(Proxies::networks([""; 0])), Missing, "at least one address"),
+        (error(gate(1).route_cost("FETCH /a", 2)), Invalid, "an HTTP method"),
+        (error(gate(1).route_cost("/*/a", 2)), Invalid, "comes last"),
+        (error(gate(1).route_cost("/a?b=c", 2)), Invalid, "no query"),
         (error(Proxies::hops(0)), Invalid, "hops `0`"),
         (error(gate(1).key_header("x api")), Invalid, "key_header `x api`"),
         (error(gate(1).ipv6_prefix(129)), Invalid, "`129`"),
@@ -132,6 +144,7 @@ fn a_bad_setting_fails_with_its_name_its_value_and_the_rule() {
     ] {
         assert!(error.to_string().contains(words), "{error}");
         assert_eq!(error.kind(), kind, "{error}");
+        assert!(error.to_string().contains(error.setting()), "{error}");
     }
 }
 

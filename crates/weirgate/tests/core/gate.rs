@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use weirgate::gate::{Gate, Options};
-use weirgate::{Key, Proxies, Quota};
+use weirgate::{Headers, Key, Proxies, Quota};
 
 use crate::support::{Flaky, Plain, Request, api, decide, gate, request};
 
@@ -128,4 +128,23 @@ fn a_reset_reaches_the_address_limit() {
         assert_eq!(passing(&gate, vec![request("GET /").with("x-api-key", "k"); 5]), 2);
         enforcer.sync().unwrap().reset(request("GET /").peer.unwrap());
     }
+}
+
+#[test]
+fn invented_keys_share_their_addresss_places_in_flight() {
+    let gate = gate(100).key_header("x-api-key").unwrap().in_flight(2);
+    let start = |key| decide(&gate, &request("GET /").with("x-api-key", key));
+    let [first, second, third] = ["a", "b", "c"].map(start);
+    assert_eq!([first.is_ok(), second.is_ok(), third.is_ok()], [true, true, false]);
+    drop(first);
+    assert!(start("c").is_ok());
+}
+
+#[test]
+fn with_no_fields_and_nothing_for_handlers_the_limit_still_holds() {
+    let gate = gate(2).headers(Headers::NONE).unwrap().hide_from_handlers().unwrap();
+    let (pass, mut fields) = (decide(&gate, &request("GET /")).unwrap(), Vec::new());
+    pass.write_headers(&mut fields);
+    assert!(fields.is_empty() && gate.admission(&pass, || None).is_none());
+    assert_eq!(passing(&gate, vec![request("GET /"); 5]), 1);
 }

@@ -70,7 +70,9 @@ async fn guesses_count_against_the_address_and_cannot_flood_the_lookup() {
 async fn a_known_credential_outlives_an_outage_but_not_its_revocation() {
     let rig = Rig::new(Fail::Local);
     assert_eq!(rig.call("sk-1").await, Ok(99));
-    for (answer, left) in [(Err("down"), 98), (Ok(None), 2)] {
+    for (answer, left) in
+        [(Err("down"), 98), (Ok(Some(Account::on_plan("pro").key("other"))), 99), (Ok(None), 2)]
+    {
         *rig.answer.lock().unwrap() = answer;
         rig.clock.advance(seconds(60));
         assert_eq!(rig.call("sk-1").await, Ok(left));

@@ -5,6 +5,7 @@ mod configuration;
 mod fields;
 mod gate;
 mod keys;
+mod leases;
 mod lookup;
 mod memory;
 mod outages;

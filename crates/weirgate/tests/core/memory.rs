@@ -136,3 +136,17 @@ fn growth_loses_no_count() {
     });
     assert_eq!((passed.iter().sum::<usize>(), store.dropped()), (150_000, 0));
 }
+
+#[test]
+fn any_number_of_limits_is_spent_together() {
+    for count in 1..=16 {
+        let builder = (1..count).fold(api(Quota::per_hour(2)), |builder, index| {
+            builder.limit(index.to_string(), Quota::per_day(9))
+        });
+        let enforcer = sync(builder);
+        assert_eq!([(); 3].map(|()| enforcer.enforce("key", 1).allowed()), [true, true, false]);
+        enforcer.refund("key", 1);
+        let used: Vec<_> = enforcer.usage("key").iter().map(|usage| usage.used()).collect();
+        assert_eq!(used, vec![Some(1); count]);
+    }
+}

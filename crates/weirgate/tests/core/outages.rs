@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::poll;
 use weirgate::store::StoreErrorKind::{BadState, Busy, Timeout, Unavailable};
-use weirgate::{Enforcer, EnforcerBuilder, Fail, ManualClock, Outcome, Quota};
+use weirgate::store::{BoxFuture, Call, Record, Reply, Store};
+use weirgate::{Enforcer, EnforcerBuilder, Fail, ManualClock, Outcome, Quota, StoreError};
 
 use crate::support::{Flaky, Log, STRATEGIES, api, seconds};
 
@@ -151,5 +152,32 @@ async fn a_cost_above_a_replicas_share_still_passes_once() {
         assert!(enforcer.enforce("key", 20).await.retry_after().is_some());
         assert_eq!(passing(&enforcer, "key").await, 0);
         assert!(!enforcer.enforce("other", 101).await.allowed());
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_makes_no_sense_is_an_error() {
+    struct Confused(fn(&mut Reply));
+
+    impl Store for Confused {
+        fn name(&self) -> &'static str {
+            "confused"
+        }
+
+        fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
+            let mut reply = Record::default().apply(&call, call.now());
+            self.0(&mut reply);
+            Box::pin(async { Ok(reply) })
+        }
+    }
+
+    for store in [
+        Confused(|reply| reply.decisions.clear()),
+        Confused(|reply| reply.now = u64::MAX),
+        Confused(|reply| reply.fits_at = Reply::NEVER),
+        Confused(|reply| reply.decisions[0].until = u64::MAX),
+    ] {
+        let verdict = api(Quota::per_hour(5)).store(store).build().unwrap().enforce("key", 1).await;
+        assert_eq!((verdict.error().unwrap().kind(), verdict.remaining()), (BadState, Some(4)));
     }
 }

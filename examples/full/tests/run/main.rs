@@ -56,7 +56,7 @@ async fn it_runs_with_no_servers_and_the_api_tells_and_changes_what_happens() {
     })
     .await;
 
-    for (action, status) in [("block", 429), ("unblock", 200)] {
+    for (action, status) in [("block", 429), ("unblock", 200), ("block", 429), ("reset", 200)] {
         let (_, answer) =
             example.api("POST", "/api/key", json!({ "key": "demo-pro", "action": action })).await;
         assert_eq!((&answer["budgets"][0]["tier"], pro().await.status), (&json!("pro"), status));
@@ -86,6 +86,20 @@ async fn the_api_bounds_its_input_and_refuses_a_key_that_cannot_be_typed() {
         large.with("authorization", format!("Bearer {TOKEN}")).send(example.admin).await.status,
         413
     );
+}
+
+#[tokio::test]
+async fn a_token_that_could_be_guessed_or_not_sent_is_refused() {
+    let rules = weirgate_rules::Rules::loader().text("limits = '1/s'").await.unwrap();
+    let analytics = weirgate_analytics::Analytics::builder().open().await.unwrap();
+    for (token, is_taken) in
+        [(&TOKEN[..16], true), (&TOKEN[..15], false), ("a token with some spaces", false)]
+    {
+        assert_eq!(
+            weirgate_admin::router(rules.clone(), analytics.clone(), token).is_ok(),
+            is_taken
+        );
+    }
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod outages;
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use weirgate::store::StoreErrorKind;
 use weirgate::{Enforcer, Lockout, ManualClock, Quota, Strategy};
@@ -184,4 +185,26 @@ async fn tls_works_from_a_url_and_from_a_client_and_checks_the_certificate() {
             .await
             .is_degraded()
     );
+}
+
+#[test]
+fn with_no_runtime_a_call_fails_and_does_not_panic() {
+    let url = format!("redis://{}", free_address());
+    for store in [RedisStore::new(&*url), RedisStore::cluster([&*url])] {
+        let enforcer = Enforcer::builder("api")
+            .quota(Quota::per_day(5))
+            .store(store.unwrap())
+            .build()
+            .unwrap();
+        assert!(enforcer.enforce("key", 1).now_or_never().unwrap().is_degraded());
+    }
+}
+
+#[test]
+fn a_prefix_that_would_spoil_keys_or_a_cluster_of_nothing_is_refused() {
+    for prefix in ["", "{app}", "app*"] {
+        let error = RedisStore::new("redis://127.0.0.1").unwrap().prefix(prefix).unwrap_err();
+        assert_eq!(error.setting(), "prefix");
+    }
+    assert!(RedisStore::cluster([""; 0]).unwrap_err().to_string().contains("at least one"));
 }
