@@ -24,9 +24,11 @@ impl RulesError {
     pub(crate) fn parsing(text: &str, error: &toml::de::Error) -> Self {
         let mut message = match error.message().rsplit_once(", expected ") {
             // What comes before quotes the value.
-            Some((found, wanted)) if found.starts_with("invalid type") => {
-                format!("expected {wanted}")
-            }
+            Some((found, wanted)) if found.starts_with("invalid type") => match wanted {
+                "u64" | "usize" => "expected a whole number, with no quotes".into(),
+                _ if wanted.starts_with("struct ") => "expected a table".into(),
+                _ => format!("expected {wanted}"),
+            },
             _ => error.message().to_owned(),
         };
         let mut names = error.message().split('`').skip(1).step_by(2);
