@@ -79,7 +79,7 @@ impl Fairing for RateLimit {
         if is_under(request, self.base.iter().map(String::as_str))
             && pass_through(&self.gate, request, Passage::of(request)).await.is_err()
         {
-            lock(Passage::of(request)).is_turned_away = true;
+            lock(Passage::of(request)).is_turning_away = true;
             let (path, query) = (request.uri().path(), request.uri().query());
             let marked = format!("{path}?{}&{MARK}", query.map_or("", |query| query.as_str()));
             // Rocket accepts some characters that its own parser refuses.
@@ -97,10 +97,9 @@ impl Fairing for RateLimit {
 
 /// Answers a marked request with its status alone; the rest is added with the fields.
 fn turn_away<'r>(request: &'r Request<'_>, data: Data<'r>) -> BoxFuture<'r> {
-    let status = lock(Passage::of(request))
-        .refusal
-        .as_ref()
-        .map(|refusal| Status::new(refusal.status_code()));
+    let passage = &mut *lock(Passage::of(request));
+    passage.is_turning_away = false;
+    let status = passage.refusal.as_ref().map(|refusal| Status::new(refusal.status_code()));
     let outcome = match status {
         None => Outcome::Forward((data, Status::NotFound)),
         Some(status) if has_catcher(request, status) => Outcome::Error(status),

@@ -18,8 +18,8 @@ pub(crate) struct Passage {
     pub(crate) outer: Vec<Pass<Rocket>>,
     pub(crate) admission: Option<Admission<Rocket>>,
     pub(crate) refusal: Option<Refusal>,
-    /// Whether a fairing made the refusal, which no handler may overrule.
-    pub(crate) is_turned_away: bool,
+    /// Set from when a fairing refuses until the request is turned away, which another fairing can prevent.
+    pub(crate) is_turning_away: bool,
     /// The guards that have let it in. They run again on a forward, and when HEAD is retried as GET.
     pub(crate) guards: SmallVec<[TypeId; 2]>,
     /// A request lives until its response body has been sent, and these with it.

@@ -54,18 +54,18 @@ fn refuse(refusal: Refusal, response: &mut Response<'_>) {
 /// Applies what every limiter decided, innermost first. Later calls find nothing left to do.
 pub(crate) async fn finish(request: &Request<'_>, response: &mut Response<'_>) {
     let passage = Passage::of(request);
-    let (refusal, is_turned_away, pass, outer) = {
+    let (refusal, is_turning_away, pass, outer) = {
         let mut passage = lock(passage);
         (
             passage.refusal.take(),
-            passage.is_turned_away,
+            passage.is_turning_away,
             passage.pass.take(),
             std::mem::take(&mut passage.outer),
         )
     };
     let status = response.status().code;
     // A handler that took its guard as an `Option` or a `Result` may answer in its own way.
-    match refusal.filter(|refusal| is_turned_away || refusal.status_code() == status) {
+    match refusal.filter(|refusal| is_turning_away || refusal.status_code() == status) {
         Some(refusal) if refusal.status_code() != status => {
             *response = Response::new();
             refuse(refusal, response);

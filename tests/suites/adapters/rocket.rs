@@ -6,6 +6,7 @@ use rocket::config::{LogLevel, Shutdown};
 use rocket::error::ErrorKind;
 use rocket::fairing::AdHoc;
 use rocket::http::{Method, Status};
+use rocket::response::Redirect;
 use rocket::route::{BoxFuture, Outcome};
 use rocket::{Build, Config, Data, Request, Response, Route, catchers, routes};
 use tokio_util::io::StreamReader;
@@ -157,6 +158,19 @@ async fn a_mount_is_limited_under_any_spelling_and_the_users_catcher_wins() {
             "{path}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_catcher_may_answer_with_another_status() {
+    #[rocket::catch(429)]
+    fn to_pricing() -> Redirect {
+        Redirect::to("/pricing")
+    }
+
+    let address =
+        start(|rocket| rocket.attach(per_minute::<Rocket>(0)).register("/", catchers![to_pricing]))
+            .await;
+    assert_eq!(get("/").send(address).await.field("location"), "/pricing");
 }
 
 #[tokio::test]

@@ -127,6 +127,7 @@ macro_rules! suite {
             budgets::a_handler_settles_after_its_body_ends,
             rules::mounted_rules_decide_and_are_swapped_live,
             rules::rules_name_the_key_and_the_platform,
+            rules::a_shadow_rule_is_heard_of_and_refunded_but_changes_nothing,
             rules::the_apps_own_caps_hold_under_rules_that_change_their_store,
             budgets::a_shadow_limit_is_invisible,
             budgets::a_request_is_in_flight_until_its_body_ends,

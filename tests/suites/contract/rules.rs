@@ -1,15 +1,16 @@
 //! Rules, behind any adapter.
 
-use std::sync::Arc;
+use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use weirgate::gate::Options;
-use weirgate::{ManualClock, MemoryStore, Quota};
+use weirgate::gate::{Options, PlanLookup};
+use weirgate::{ConfigError, ManualClock, MemoryStore, Quota};
 use weirgate_rules::Rules;
 use weirgate_tests::{get, post};
 
 use super::app::Distant;
-use super::{Adapter, Server, header};
+use super::{Adapter, Code, Server, header};
 
 const RULES: &str = r#"
     limits = "10/min"
@@ -99,4 +100,34 @@ pub(crate) async fn rules_name_the_key_and_the_platform<A: Adapter>() {
             (client("192.0.2.2"), "429"),
         ])
         .await;
+}
+
+pub(crate) async fn a_shadow_rule_is_heard_of_and_refunded_but_changes_nothing<A: Adapter>() {
+    let text = "limits = '9/min'\nkey = 'address'\nrule = [
+        { name = 'trial', routes = '/*', limits = '99/min', cost = 20, shadow = true, key = { header = 'x-api-key' } },
+    ]";
+    let keyed: [fn(A::Limit) -> Result<_, ConfigError>; 2] = [
+        |limit| limit.key_header("x-api-key")?.address_limit(Quota::per_minute(10)),
+        |limit| {
+            limit.plan_lookup(PlanLookup::new("x-api-key", async |_| {
+                Ok::<Option<String>, String>(None)
+            }))
+        },
+    ];
+    for keyed in keyed {
+        let loader = Rules::loader().each_enforcer(|builder| builder.clock(ManualClock::new()));
+        let (rules, heard) = (loader.text(text).await.unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let hearing = heard.clone();
+        let limit =
+            keyed(rules.mount(A::limit)).unwrap().count_if(|status| status.code() == 401).unwrap();
+        let limit =
+            limit.on_decision(move |_, _, _, verdict| hearing.lock().unwrap().push(verdict.name()));
+        let server = Server::<A>::new(limit).await;
+        for (path, expected) in [("/", "200"), ("/fail", "401 9 8")] {
+            server.expect([(get(path).with("x-api-key", "k"), expected)]).await;
+        }
+        let trial = rules.current().budgets()[1].enforcer.peek(Ipv4Addr::LOCALHOST).await;
+        assert_eq!(trial.usage()[0].used(), Some(20));
+        assert_eq!(*heard.lock().unwrap(), ["trial", "default"].repeat(2));
+    }
 }

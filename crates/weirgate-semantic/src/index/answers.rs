@@ -60,6 +60,10 @@ impl Answers {
             1 => Held::Own(entry.clone()),
             _ => Held::Wording(Arc::downgrade(entry)),
         };
-        self.0.lock().insert(id, held);
+        let mut entries = self.0.lock();
+        // These very words may have been answered during the search.
+        if !entries.contains_key(&id) {
+            entries.insert(id, held);
+        }
     }
 }

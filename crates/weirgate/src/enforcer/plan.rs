@@ -258,6 +258,13 @@ impl Enforcer {
         self.setting().require(setting, ability)
     }
 
+    /// Whether it has limits, and all are shadows.
+    pub(crate) fn only_counts(&self) -> bool {
+        self.with_counters(|counters| {
+            !counters.is_empty() && counters.iter().all(Counter::is_shadow)
+        })
+    }
+
     pub(crate) fn has_named_plans(&self) -> bool {
         !self.shared.plans.load().named.is_empty()
     }

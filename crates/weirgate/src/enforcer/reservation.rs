@@ -97,6 +97,10 @@ impl Reservation {
         Self { parts: parts.into_iter().map(Spent::into_owned).collect(), verdict }
     }
 
+    pub(crate) fn take_in(&mut self, other: Option<Self>) {
+        self.parts.extend(other.into_iter().flat_map(|other| other.parts));
+    }
+
     /// The verdict that allowed the estimate.
     pub fn verdict(&self) -> &Verdict {
         &self.verdict

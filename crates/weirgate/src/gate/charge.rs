@@ -53,6 +53,8 @@ pub struct Ruling<'a> {
     pub(super) verdict: Verdict,
     pub(super) permits: Option<Permits>,
     pub(super) reservation: Option<Reservation>,
+    /// Another budget that the request has passed, which hooks have yet to hear of.
+    pub(super) earlier: Option<Box<Self>>,
 }
 
 fn plan_of<'a>(plans: &'a HashMap<Key<'a>, String>, key: &Key<'a>) -> Option<&'a str> {
@@ -91,6 +93,7 @@ impl<F: Framework> Config<F> {
             verdict: Verdict::free(self.style),
             permits: None,
             reservation: None,
+            earlier: None,
         };
 
         match lookup_error {

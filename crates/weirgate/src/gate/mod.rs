@@ -87,6 +87,8 @@ struct Config<F: Framework> {
     style: Style,
     identity: Identity<F>,
     rulebook: Option<Box<dyn Rulebook<F>>>,
+    /// For a variant, whether others of the same gate may have to.
+    always_waits: bool,
     plan: Option<PlanReader<F>>,
     plans_by_key: Option<Arc<HashMap<Key<'static>, String>>>,
     cost: u64,
@@ -120,6 +122,7 @@ impl<F: Framework> Gate<F> {
             enforcer,
             identity: Identity::new(),
             rulebook: None,
+            always_waits: false,
             plan: None,
             plans_by_key: None,
             cost: 1,
@@ -193,7 +196,12 @@ impl<F: Framework> Gate<F> {
 
     /// Finishes what [`start`](Self::start) left pending.
     pub fn resume(&self, request: &F::Request<'_>, ruling: Ruling<'_>) -> Result<Pass<F>, Refusal> {
-        let Ruling { key, cost, client, verdict, permits, reservation } = ruling;
+        let Ruling { key, cost, client, verdict, permits, reservation, earlier } = ruling;
+        for Ruling { key, cost, verdict, .. } in
+            std::iter::successors(earlier.as_deref(), |ruling| ruling.earlier.as_deref())
+        {
+            self.0.hooks.iter().for_each(|hook| hook(request, key, *cost, verdict));
+        }
         self.0.conclude(
             request,
             &key,
@@ -229,6 +237,7 @@ impl<F: Framework> Gate<F> {
     pub fn may_wait(&self) -> bool {
         !self.0.enforcer.is_in_memory()
             || self.0.rulebook.is_some()
+            || self.0.always_waits
             || self.0.identity.lookup().is_some()
     }
 
@@ -284,6 +293,7 @@ impl<F: Framework> Config<F> {
             && self.plans_by_key.is_none()
             && self.in_flight.is_none()
             && self.onlooker.is_none()
+            && !self.always_waits
             && !self.keeps_reservation()
     }
 

@@ -126,6 +126,19 @@ impl<F: Framework> Pass<F> {
         self.0?.held.take()?.permits
     }
 
+    pub(super) fn into_reservation(self) -> Option<Reservation> {
+        lock(self.held()?.ticket.as_ref()?).reservation.take()
+    }
+
+    /// Has another charge settled along with this one.
+    pub(super) fn settle_with(&self, other: Option<Reservation>) {
+        if let Some(ticket) = self.held().and_then(|held| held.ticket.as_ref())
+            && let Some(own) = &mut lock(ticket).reservation
+        {
+            own.take_in(other);
+        }
+    }
+
     #[inline]
     fn held(&self) -> Option<&Held<F>> {
         self.0.as_ref()?.held.as_deref()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::identity::{AddressLimit, Source};
-use super::{Config, Framework, Gate, Step};
+use super::{Config, Framework, Gate, Ruling, Step};
 use crate::enforcer::Enforcer;
 use crate::key::Key;
 
@@ -20,27 +20,39 @@ pub trait Rulebook<F: Framework>: Send + Sync {
 }
 
 impl<F: Framework> Step<F> {
-    /// Refuses if either step does, and otherwise speaks for the last. Only that one keeps its place under an
-    /// in-flight cap.
+    /// Refuses if either step does, and otherwise speaks for the last. Both charges are settled together, but
+    /// only the last keeps its place under an in-flight cap.
     #[doc(hidden)]
     #[must_use]
     pub fn and(self, next: impl FnOnce() -> Self) -> Self {
         match self {
             Self::Done(Err(_)) => self,
             Self::Done(Ok(first)) => {
-                drop(first);
-                next()
+                let (earlier, step) = (first.into_reservation(), next());
+                if let Self::Done(Ok(pass)) = &step {
+                    pass.settle_with(earlier);
+                }
+                step
             }
+            // Variants wait alike, so one that did not has counted nothing.
             Self::Pending(first) => match next() {
                 Self::Done(Ok(_)) => Self::Pending(first),
                 refused @ Self::Done(Err(_)) => refused,
                 Self::Pending(second) => Self::Pending(Box::pin(async {
-                    let mut ruling = first.await;
-                    ruling.permits = None;
-                    if ruling.verdict.allowed() { second.await } else { ruling }
+                    let earlier = Ruling { permits: None, ..first.await };
+                    if earlier.verdict.allowed() { second.await.after(earlier) } else { earlier }
                 })),
             },
         }
+    }
+}
+
+impl<'a> Ruling<'a> {
+    fn after(mut self, mut earlier: Self) -> Self {
+        if let Some(own) = &mut self.reservation {
+            own.take_in(earlier.reservation.take());
+        }
+        Self { earlier: Some(Box::new(earlier)), ..self }
     }
 }
 
@@ -73,13 +85,16 @@ impl<F: Framework> Gate<F> {
             style: enforcer.style(),
             enforcer,
             rulebook: None,
+            always_waits: self.0.identity.lookup().is_some(),
             plans_by_key,
             ..Config::clone(&self.0)
         };
         if let Source::Header(_, limit) = &mut config.identity.source {
-            // If this enforcer cannot have that limit, the address gets the same one as the key.
-            *limit =
-                limit.take().and_then(|old| AddressLimit::new(&config.enforcer, old.quota).ok());
+            // If this enforcer is not to refuse, or cannot have that limit, the address gets the same as the key.
+            *limit = limit
+                .take()
+                .filter(|_| !config.enforcer.only_counts())
+                .and_then(|old| AddressLimit::new(&config.enforcer, old.quota).ok());
         }
         Self(Arc::new(config))
     }

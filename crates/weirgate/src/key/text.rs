@@ -31,7 +31,7 @@ impl<'a> Key<'a> {
     /// A key as an operator types it: an address, or `ip:`, `text:`, `header:` or `integer:` and a value, or
     /// `global` or `anonymous`. `None` if it does not say which kind it is.
     ///
-    /// An IPv6 address stands for its /56, unless it ends in another prefix length.
+    /// An IPv6 address stands for its /56, unless it ends in a longer prefix length.
     pub fn typed(text: &'a str) -> Result<Option<Self>, ConfigError> {
         // The text may be a secret.
         let invalid = |rule| ConfigError::invalid("key", "(hidden)", rule);
@@ -39,6 +39,9 @@ impl<'a> Key<'a> {
             Ok(IpNet::V4(block)) if block.prefix_len() < 32 => {
                 Err(invalid("each IPv4 address has a budget of its own, so name one, not a block"))
             }
+            Ok(IpNet::V6(block)) if block.prefix_len() < DEFAULT_IPV6_PREFIX => Err(invalid(
+                "a key is no wider than a /56; under a shorter `ipv6_prefix`, type its first address",
+            )),
             Ok(block) => Ok(Some(Self::address(IpNet::addr(&block), block.prefix_len()))),
             Err(_) => Ok(text.parse::<IpAddr>().ok().map(Self::from)),
         };

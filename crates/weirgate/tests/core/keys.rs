@@ -117,9 +117,14 @@ fn a_revealed_key_is_typed_back_or_refused() {
     for key in keys.into_iter().chain([48, 56, 64, 96, 128].map(|bits| Key::address(v6, bits))) {
         assert_eq!(Key::typed(&key.reveal()), Ok(Some(key.clone())), "{}", key.reveal());
     }
-    for text in
-        [&Key::from(("a", "b")).reveal(), "digest:00", "ip:here", "integer:1.5", "10.0.0.0/8"]
-    {
+    for text in [
+        &Key::from(("a", "b")).reveal(),
+        "digest:00",
+        "ip:here",
+        "integer:1.5",
+        "10.0.0.0/8",
+        "2001:db8::/32",
+    ] {
         assert!(Key::typed(text).is_err(), "{text}");
     }
     assert_eq!(Key::typed("alice"), Ok(None));
