@@ -106,7 +106,8 @@ pub(crate) async fn a_shadow_rule_is_heard_of_and_refunded_but_changes_nothing<A
     let text = "limits = '9/min'\nkey = 'address'\nrule = [
         { name = 'trial', routes = '/*', limits = '99/min', cost = 20, shadow = true, key = { header = 'x-api-key' } },
     ]";
-    let keyed: [fn(A::Limit) -> Result<_, ConfigError>; 2] = [
+    type Keyed<L> = fn(L) -> Result<L, ConfigError>;
+    let keyed: [Keyed<A::Limit>; 2] = [
         |limit| limit.key_header("x-api-key")?.address_limit(Quota::per_minute(10)),
         |limit| {
             limit.plan_lookup(PlanLookup::new("x-api-key", async |_| {
