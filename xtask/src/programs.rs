@@ -52,10 +52,7 @@ pub(crate) const FOR_TESTS: &[Program] = &[
         name: "valkey-server",
         sources: &[Conda("valkey-server"), System { apt: "valkey-server", brew: "valkey" }],
     },
-    Program {
-        name: "nginx",
-        sources: &[Conda("nginx"), System { apt: "nginx-light", brew: "nginx" }],
-    },
+    Program { name: "nginx", sources: &[System { apt: "nginx-light", brew: "nginx" }] },
     Program { name: "haproxy", sources: &[System { apt: "haproxy", brew: "haproxy" }] },
     Program {
         name: "grpcurl",
