@@ -12,6 +12,8 @@ mod semantic;
 #[cfg(feature = "stores")]
 mod stores;
 mod timing;
+#[cfg(all(feature = "operations", feature = "semantic"))]
+mod wrk;
 
 const GROUPS: &[(&str, fn())] = &[
     #[cfg(feature = "adapters")]
@@ -23,8 +25,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("adapters", adapters::run),
     #[cfg(feature = "adapters")]
     ("options", adapters::options),
-    #[cfg(feature = "adapters")]
-    ("wrk", adapters::wrk),
+    #[cfg(all(feature = "operations", feature = "semantic"))]
+    ("wrk", wrk::run),
     #[cfg(feature = "operations")]
     ("operations", operations::run),
     #[cfg(feature = "stores")]

@@ -6,7 +6,6 @@ mod options;
 mod others;
 mod rocket;
 mod tower;
-mod wrk;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -15,7 +14,6 @@ use futures_util::FutureExt;
 pub use options::options;
 pub use others::cold_start;
 use weirgate::Quota;
-pub use wrk::wrk;
 
 use crate::timing::{Contender, heading};
 

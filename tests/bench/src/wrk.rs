@@ -1,13 +1,17 @@
-//! The examples' apps under wrk, over loopback: a server thread on one core, and wrk on the other.
+//! The examples' limiters in front of a hello world, under wrk over loopback: a server thread on one core, and wrk on the other.
 
 use std::net::SocketAddr;
 use std::process::Command;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use poem::EndpointExt;
 use warp::Filter;
-use weirgate::Quota;
+use weirgate_analytics::Analytics;
+use weirgate_axum::{Enforcer, Lockout, Options, PlanLookup, Quota, RateLimit};
+use weirgate_rules::Rules;
+use weirgate_semantic::{Route, SemanticCache};
 use weirgate_tests::{free_address, until_listening};
 
 use crate::timing::heading;
@@ -17,15 +21,60 @@ const ROUNDS: usize = 5;
 
 type Serve = fn(SocketAddr, Option<Quota>) -> LocalBoxFuture<'static, ()>;
 
-async fn axum(address: SocketAddr, quota: Option<Quota>) {
-    let app = axum::Router::new().route("/", axum::routing::get(async || HELLO));
-    let app = quota.map(weirgate_axum::RateLimit::new).into_iter().fold(app, axum::Router::layer);
+fn hello_router() -> axum::Router {
+    axum::Router::new().route("/", axum::routing::get(async || HELLO))
+}
+
+async fn serve_axum(address: SocketAddr, app: axum::Router) {
     weirgate_axum::serve(tokio::net::TcpListener::bind(address).await.unwrap(), app).await.unwrap();
 }
 
-async fn actix(address: SocketAddr, quota: Option<Quota>) {
+async fn axum(address: SocketAddr, limit: Option<RateLimit>) {
+    serve_axum(address, limit.into_iter().fold(hello_router(), axum::Router::layer)).await;
+}
+
+/// A plan that is looked up, a reservation, and a cap on work in flight.
+fn llm(quota: Quota) -> RateLimit {
+    let enforcer = Enforcer::builder("tokens").quota(quota).plan("pro", quota).build().unwrap();
+    let lookup = PlanLookup::new("authorization", async |_| std::io::Result::Ok(Some("pro")));
+    RateLimit::new(enforcer).plan_lookup(lookup).unwrap().reserve().unwrap().in_flight(64)
+}
+
+/// Every request after the first is an exact repeat.
+async fn semantic(address: SocketAddr, quota: Option<Quota>) {
+    let cached = quota.map(|quota| {
+        let route = Route::query("GET /", "q").per_caller(|_| Some("alice".into()));
+        SemanticCache::builder()
+            .build()
+            .unwrap()
+            .in_front_of(RateLimit::new(quota), [route])
+            .unwrap()
+    });
+    serve_axum(address, cached.into_iter().fold(hello_router(), axum::Router::layer)).await;
+}
+
+/// Rules with a header as the key, and analytics.
+async fn full(address: SocketAddr, quota: Option<Quota>) {
+    let Some(quota) = quota else { return axum(address, None).await };
+    let analytics = Analytics::builder().open().await.unwrap();
+    let loader =
+        Rules::loader().each_enforcer(move |builder| builder.observer(analytics.recorder()));
+    let rules = loader.text(format!("limits = '{quota}'\nkey.header = 'authorization'")).await;
+    axum(address, Some(rules.unwrap().mount(RateLimit::new))).await;
+}
+
+/// A lockout, and a refund for each success.
+fn login(quota: Quota) -> weirgate_actix::RateLimit {
+    let enforcer =
+        Enforcer::builder("address").quota(quota).lockout(Lockout::new(Duration::from_mins(15)));
+    weirgate_actix::RateLimit::new(enforcer.build().unwrap())
+        .count_if(|status| status == 401)
+        .unwrap()
+}
+
+async fn actix(address: SocketAddr, limit: Option<weirgate_actix::RateLimit>) {
     let app = || actix_web::App::new().route("/", actix_web::web::get().to(async || HELLO));
-    let server = match quota.map(weirgate_actix::RateLimit::new) {
+    let server = match limit {
         Some(limit) => {
             let server = actix_web::HttpServer::new(move || app().wrap(limit.clone()));
             server.workers(1).disable_signals().bind(address).unwrap().run()
@@ -81,8 +130,9 @@ async fn start(serve: Serve, quota: Option<Quota>) -> SocketAddr {
 }
 
 fn per_second(address: SocketAddr, is_refused: bool) -> f64 {
+    let options = ["-t1", "-c32", "-d1s", "-H", "Authorization: Bearer demo"];
     let output =
-        Command::new("wrk").args(["-t1", "-c32", "-d1s", &format!("http://{address}/")]).output();
+        Command::new("wrk").args(options).arg(format!("http://{address}/?q=hotels")).output();
     let report = String::from_utf8(output.unwrap().stdout).unwrap();
     assert_eq!(report.contains("Non-2xx"), is_refused, "{report}");
     report
@@ -95,18 +145,24 @@ fn per_second(address: SocketAddr, is_refused: bool) -> f64 {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn wrk() {
+pub async fn run() {
     heading(&["wrk, requests a second", "no limiter", "allowed", "refused", "allowed, as a share"]);
-    let frameworks: [(_, Serve); 5] = [
-        ("axum", |address, quota| axum(address, quota).boxed_local()),
-        ("actix-web", |address, quota| actix(address, quota).boxed_local()),
+    let examples: [(_, Serve); 9] = [
+        ("axum", |address, quota| axum(address, quota.map(RateLimit::new)).boxed_local()),
+        ("actix-web", |address, quota| {
+            actix(address, quota.map(weirgate_actix::RateLimit::new)).boxed_local()
+        }),
         ("rocket", |address, quota| rocket(address, quota).boxed_local()),
         ("warp", |address, quota| warp(address, quota).boxed_local()),
         ("poem", |address, quota| poem(address, quota).boxed_local()),
+        ("login", |address, quota| actix(address, quota.map(login)).boxed_local()),
+        ("llm", |address, quota| axum(address, quota.map(llm)).boxed_local()),
+        ("semantic", |address, quota| semantic(address, quota).boxed_local()),
+        ("full", |address, quota| full(address, quota).boxed_local()),
     ];
-    for (name, serve) in frameworks {
+    for (name, serve) in examples {
         let mut servers = Vec::new();
-        for quota in [None, Some(Quota::per_second(1_000_000)), Some(Quota::per_minute(5))] {
+        for quota in [None, Some(Quota::per_second(1_000_000)), Some(Quota::per_minute(0))] {
             servers.push((start(serve, quota).await, Vec::new()));
         }
         for _ in 0..ROUNDS {
