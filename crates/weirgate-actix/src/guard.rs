@@ -17,7 +17,7 @@ use weirgate::gate::{Gate, Pass};
 
 use crate::framework::assert_shared;
 use crate::middleware::hand_over;
-use crate::response::{finish, settle};
+use crate::response::settle;
 use crate::{Actix, LimitedBody, Limits, RateLimit, Refused, ResponseFuture};
 
 /// An extractor that charges the limit named by the type `Name`, and refuses before the handler runs.
@@ -38,6 +38,7 @@ use crate::{Actix, LimitedBody, Limits, RateLimit, Refused, ResponseFuture};
 pub struct Limit<Name>(Limits, PhantomData<fn() -> Name>);
 
 /// Sets up a [`Limit`], and adds its fields to responses. Handlers that do not ask for it are not charged.
+#[derive_where::derive_where(Clone)]
 pub struct Guard<Name>(Gate<Actix>, PhantomData<fn() -> Name>);
 
 /// One request's dealings with one guard.
@@ -69,7 +70,7 @@ impl<Name: 'static> FromRequest for Limit<Name> {
                 Some(earlier) => earlier,
                 None => gate.admit(&request).await.map_err(Refused::from)?,
             };
-            hand_over(gate, &pass, &request);
+            hand_over(&pass, &request);
             slot.pass.set(Some(pass));
             Ok(Self(Limits::of(&request)?, PhantomData))
         })
@@ -81,12 +82,6 @@ impl<Name> Deref for Limit<Name> {
 
     fn deref(&self) -> &Limits {
         &self.0
-    }
-}
-
-impl<Name> Clone for Guard<Name> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), PhantomData)
     }
 }
 
@@ -133,11 +128,8 @@ where
         request.extensions_mut().insert(slot.clone());
         let response = self.inner.call(request);
         ResponseFuture::boxed(async move {
-            let (served, mut pass) = (response.await, slot.pass.take());
-            if let Some(pass) = &mut pass {
-                settle(pass, &served).await;
-            }
-            finish(pass, served)
+            let served = response.await;
+            settle(slot.pass.take(), served).await
         })
     }
 }

@@ -13,7 +13,7 @@ use weirgate::gate::{Gate, Options, Pass, Step};
 use weirgate::{Enforcer, Refusal};
 
 use crate::framework::assert_shared;
-use crate::response::{Finished, Served, finish, refuse, settle};
+use crate::response::{Finished, Served, finish, is_refusal, refuse, settle};
 use crate::{Actix, LimitedBody};
 
 /// The middleware. It limits each client address, unless its [`Options`] say otherwise. Clones share one
@@ -75,13 +75,13 @@ where
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let (gate, inner) = &*self.0;
         match gate.start(request.request()) {
-            Step::Done(decision) => ResponseFuture::decided(decision, gate, inner, request),
-            Step::Pending(ruling) => {
+            Step::Done(decision) => ResponseFuture::decided(decision, inner, request),
+            Step::Pending(pending) => {
                 let shared = self.0.clone();
                 ResponseFuture::boxed(async move {
                     let (gate, inner) = &*shared;
-                    let decision = gate.resume(request.request(), ruling.await);
-                    ResponseFuture::decided(decision, gate, inner, request).await
+                    let decision = gate.resume(request.request(), pending).await;
+                    ResponseFuture::decided(decision, inner, request).await
                 })
             }
         }
@@ -90,8 +90,8 @@ where
 
 /// Leaves the admission where [`Limits`](crate::Limits) finds it.
 #[inline]
-pub(crate) fn hand_over(gate: &Gate<Actix>, pass: &Pass<Actix>, request: &HttpRequest) {
-    if let Some(admission) = gate.admission(pass, || request.extensions_mut().remove()) {
+pub(crate) fn hand_over(pass: &Pass<Actix>, request: &HttpRequest) {
+    if let Some(admission) = pass.admission(|| request.extensions_mut().remove()) {
         request.extensions_mut().insert(admission);
     }
 }
@@ -121,39 +121,34 @@ impl<F: Future<Output = Served<B>> + 'static, B: 'static> ResponseFuture<F, B> {
     #[inline(always)]
     fn decided(
         decision: Result<Pass<Actix>, Refusal>,
-        gate: &Gate<Actix>,
         inner: &impl Service<ServiceRequest, Future = F>,
         request: ServiceRequest,
     ) -> Self {
-        let mut pass = match decision {
+        let pass = match decision {
             Ok(pass) => pass,
             Err(refusal) => {
                 let response = request.into_response(refuse(refusal)).map_into_right_body();
                 return Self { stage: Stage::Refused { response: ready(Ok(response)) } };
             }
         };
-        hand_over(gate, &pass, request.request());
-        let response = inner.call(request);
-        if !pass.needs_status() {
-            return Self { stage: Stage::Serving { response, pass: Some(pass) } };
-        }
-        Self::boxed(async move {
-            let served = response.await;
-            settle(&mut pass, &served).await;
-            finish(Some(pass), served)
-        })
+        hand_over(&pass, request.request());
+        Self { stage: Stage::Serving { response: inner.call(request), pass: Some(pass) } }
     }
 }
 
-impl<F: Future<Output = Served<B>>, B> Future for ResponseFuture<F, B> {
+impl<F: Future<Output = Served<B>> + 'static, B: 'static> Future for ResponseFuture<F, B> {
     type Output = Finished<B>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Finished<B>> {
-        match self.project().stage.project() {
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Finished<B>> {
+        match self.as_mut().project().stage.project() {
             Projection::Serving { response, pass } => {
-                let served = ready!(response.poll(context));
-                Poll::Ready(finish(pass.take(), served))
+                let (served, pass) = (ready!(response.poll(context)), pass.take());
+                if !pass.as_ref().is_some_and(|pass| pass.needs_settling(is_refusal(&served))) {
+                    return Poll::Ready(finish(pass, served));
+                }
+                self.set(Self::boxed(settle(pass, served)));
+                self.poll(context)
             }
             Projection::Refused { response } => Pin::new(response).poll(context),
             Projection::Boxed { response } => response.as_mut().poll(context),

@@ -13,7 +13,7 @@ use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
 use actix_web::web::Bytes;
 use actix_web::{Error, HttpResponse, ResponseError};
 use pin_project_lite::pin_project;
-use weirgate::gate::{Pass, Permits};
+use weirgate::gate::{Pass, Permits, RefusalMark};
 use weirgate::{FieldMap, Refusal};
 
 use crate::Actix;
@@ -59,15 +59,27 @@ pub(crate) fn refuse(refusal: Refusal) -> HttpResponse {
         }
     }
     refusal.write_headers(&mut Fields(response.headers_mut()));
+    response.extensions_mut().insert(RefusalMark);
     response.set_body(refusal.into_body().boxed())
 }
 
-pub(crate) async fn settle<B>(pass: &mut Pass<Actix>, served: &Served<B>) {
-    let status = match served {
-        Ok(response) => response.status(),
-        Err(error) => error.as_response_error().status_code(),
-    };
-    pass.settle(status).await;
+#[inline]
+pub(crate) fn is_refusal<B>(served: &Served<B>) -> bool {
+    match served {
+        Ok(response) => response.response().extensions().contains::<RefusalMark>(),
+        Err(error) => error.as_error::<Refused>().is_some(),
+    }
+}
+
+/// Settles the request's charges, and then finishes its response.
+pub(crate) async fn settle<B>(mut pass: Option<Pass<Actix>>, served: Served<B>) -> Finished<B> {
+    let status = served
+        .as_ref()
+        .map_or_else(|error| error.as_response_error().status_code(), ServiceResponse::status);
+    if let Some(pass) = &mut pass {
+        pass.settle(status, is_refusal(&served)).await;
+    }
+    finish(pass, served)
 }
 
 /// Adds the fields, to the error of an inner middleware too.

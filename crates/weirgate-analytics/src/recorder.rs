@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use weirgate::{Key, Observer, Outcome, StoreError, Verdict};
+use weirgate::{Event, Key, Observer, Outcome, StoreError, Verdict};
 
 use crate::{Analytics, Health, TopKeys, lock};
 
@@ -72,6 +72,22 @@ impl Recorder {
 }
 
 impl Observer for Recorder {
+    fn observe(&self, event: &Event<'_>) {
+        match *event {
+            Event::Decided {
+                enforcer, plan, key, verdict, is_refused_elsewhere: false, ..
+            } => {
+                self.decided(enforcer, plan, key, verdict);
+            }
+            Event::StoreAnswered { backend, took, error, .. } => {
+                self.store_answered(backend, took, error)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Recorder {
     fn decided(
         &self,
         enforcer: &'static str,

@@ -74,7 +74,11 @@ pub(crate) async fn act(target: Target, action: Action) -> Result<Output> {
     let standings = set.act(&target.key, action).await?;
     let lines = standings.iter().map(|standing| {
         let usage = standing.usage.iter().map(|usage| {
-            format!("; {} of {} per {}", usage.used().unwrap_or(0), usage.limit(), usage.name())
+            let (used, limit) = (usage.used().unwrap_or(0), usage.limit());
+            match usage.name().strip_prefix("address-") {
+                Some(period) => format!("; its keys {used} of {limit} per {period}"),
+                None => format!("; {used} of {limit} per {}", usage.name()),
+            }
         });
         let state = if standing.allowed {
             "allowed"
@@ -84,7 +88,8 @@ pub(crate) async fn act(target: Target, action: Action) -> Result<Output> {
             "limited"
         };
         let wait = standing.retry_after.map(|wait| format!(" for {wait} s")).unwrap_or_default();
-        format!("{}: {state}{wait}{}", standing.budget, String::from_iter(usage))
+        let tier = standing.tier.as_ref().map(|tier| format!(" ({tier})")).unwrap_or_default();
+        format!("{}{tier}: {state}{wait}{}", standing.budget, String::from_iter(usage))
     });
     let is_all_well = action != Action::Peek || standings.iter().all(|standing| standing.allowed);
     Ok(Output {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const RULES: &str = "store = '${STORE:-memory}'\nsecret = '${WEIRGATE_UNSET:-}'\nlimits = '2/min'\nrule = [{ name = 'login', routes = 'POST /login', limits = '1/hour' }]";
+const RULES: &str = "name = 'shop'\nstore = '${STORE:-memory}'\nsecret = '${WEIRGATE_UNSET:-}'\nlimits = '2/min'\nrule = [{ name = 'login', routes = 'POST /login', limits = '1/hour' }]";
 
 const LOG: &str = concat!(
     "\u{feff}192.0.2.1 - - [10/Oct/2026:13:00:00 +0000] \"GET /?a=b HTTP/1.1\" 200 5\r\n",
@@ -93,7 +93,7 @@ fn a_log_is_replayed_on_its_own_clock_from_a_file_gzip_or_stdin() {
         assert_eq!(
             report["rules"],
             json!([
-                { "rule": "default", "requests": 5, "limited": 1, "shadowed": 0, "keys": [{ "key": "ip:192.0.2.1", "refusals": 1 }] },
+                { "rule": "default", "requests": 4, "limited": 1, "shadowed": 0, "keys": [{ "key": "ip:192.0.2.1", "refusals": 1 }] },
                 { "rule": "login", "requests": 2, "limited": 1, "shadowed": 0, "keys": [{ "key": "ip:2001:db8::", "refusals": 1 }] },
             ])
         );

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weirgate::store::{
-    Ability, BoxFuture, Call, Decision, Operation, Reply, Store, StoreErrorKind,
+    Ability, BoxFuture, Call, Calls, CounterReply, Operation, Replies, Reply, Store, StoreErrorKind,
 };
 use weirgate::{ConfigError, Enforcer, EnforcerBuilder, Quota, StoreError, Strategy};
 use worker::send::SendFuture;
@@ -67,7 +67,7 @@ impl<B: Binding> BindingStore<B> {
 
     async fn spend(&self, call: Call) -> Result<Reply, StoreError> {
         let cost = match (call.operation(), &**call.counters()) {
-            (Operation::Spend { cost, max_wait: 0, .. }, [counter])
+            (Operation::Spend { cost, .. }, [counter])
                 if counter.quota() == self.quota && !counter.is_shadow() =>
             {
                 *cost
@@ -88,14 +88,8 @@ impl<B: Binding> BindingStore<B> {
                 break;
             }
         }
-        let decision = Decision { used: Decision::UNKNOWN, until: now + self.period, retry_at };
-        Ok(Reply {
-            now,
-            admitted: retry_at == 0,
-            fits_at: retry_at.max(now),
-            held_until: 0,
-            decisions: vec![decision].into(),
-        })
+        let counter = CounterReply::new(CounterReply::UNKNOWN, now + self.period, retry_at);
+        Ok(Reply::new(now, retry_at.max(now), [counter]))
     }
 }
 
@@ -106,6 +100,25 @@ impl<B: Binding> Store for BindingStore<B> {
 
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
         Box::pin(self.spend(call))
+    }
+
+    /// The binding cannot be asked without counting, so after a refusal the other keys are taken to fit.
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        Box::pin(async move {
+            let mut replies = Replies::new();
+            for call in calls {
+                if replies.iter().flatten().all(|reply| reply.fits) {
+                    replies.push(self.spend(call).await);
+                    continue;
+                }
+                let unknown = CounterReply::new(CounterReply::UNKNOWN, call.now(), 0);
+                let mut unasked =
+                    Reply::new(call.now(), call.now(), call.counters().iter().map(|_| unknown));
+                unasked.is_spent = false;
+                replies.push(Ok(unasked));
+            }
+            replies
+        })
     }
 
     fn supports(&self, ability: Ability) -> bool {

@@ -34,17 +34,17 @@ impl RateLimit {
             Ok(pass) => pass,
             Err(refusal) => return refuse(refusal),
         };
-        let limits = self.0.admission(&pass, || None).map(|admission| Limits { admission, head });
-        let response = match handler(request, limits).await.map_err(E::into) {
-            Ok(response) => response,
-            Err(Halt::Refused(refusal)) => refuse(refusal)?,
+        let limits = pass.admission(|| None).map(|admission| Limits { admission, head });
+        let (response, is_refusal) = match handler(request, limits).await.map_err(E::into) {
+            Ok(response) => (response, false),
+            Err(Halt::Refused(refusal)) => (refuse(refusal)?, true),
             Err(Halt::Failed(error)) => return Err(error),
         };
+        pass.settle(response.status_code(), is_refusal).await;
         // An upgrade's headers cannot be changed.
         if response.status_code() == 101 {
             return Ok(response);
         }
-        pass.settle(response.status_code()).await;
         let mut fields = Fields(response.headers().entries().collect());
         pass.write_headers(&mut fields);
         Ok(response.with_headers(fields.into_headers()?))

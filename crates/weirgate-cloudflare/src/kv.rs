@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use quick_cache::sync::Cache;
 use weirgate::store::{
-    Ability, BoxFuture, Call, CountAndExpire, CountingStore, Reply, Store, StoreErrorKind,
+    Ability, BoxFuture, Call, Calls, CountAndExpire, CountingStore, Replies, Reply, Store,
+    StoreErrorKind,
 };
 use weirgate::{Clock, StoreError, SystemClock};
 use worker::send::SendFuture;
@@ -156,6 +157,10 @@ impl<K: Kv> Store for KvStore<K> {
 
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
         self.0.execute(call)
+    }
+
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        self.0.execute_all(calls)
     }
 
     fn supports(&self, ability: Ability) -> bool {

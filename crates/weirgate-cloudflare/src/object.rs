@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use serde_bytes::{ByteBuf, Bytes};
-use weirgate::store::{Call, Operation};
+use weirgate::store::Call;
 use worker::{
     Date, DurableObject, Env, Request, Response, Result, State, durable_object, wasm_bindgen,
 };
@@ -43,7 +43,7 @@ impl DurableObject for RateLimitObject {
         if let Ok(record) = read(before.as_deref()) {
             let mut after = record.clone();
             after.apply(&call, now);
-            if after != record && !matches!(call.operation(), Operation::Peek { .. }) {
+            if after != record && !call.operation().is_read_only() {
                 storage.put(RECORD, Bytes::new(&after.to_bytes())).await?;
                 if before.is_none() && !on_enforcer_clock {
                     self.wake_after(after.expires()).await?;

@@ -23,7 +23,7 @@ use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::AttributeValue;
 use weirgate::store::{
-    BoxFuture, Call, CompareAndSet, Reply, Store, StoreErrorKind, SwappingStore,
+    BoxFuture, Call, Calls, CompareAndSet, Replies, Reply, Store, StoreErrorKind, SwappingStore,
 };
 use weirgate::{Clock, StoreError, SystemClock};
 
@@ -63,6 +63,14 @@ impl Store for DynamoDbStore {
 
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
         self.store.execute(call)
+    }
+
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        self.store.execute_all(calls)
+    }
+
+    fn id(&self) -> Option<usize> {
+        self.store.id()
     }
 
     fn warm_up(&self, _: &Call) -> Duration {

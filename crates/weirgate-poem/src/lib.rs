@@ -16,7 +16,7 @@ use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
 use poem::http::{self, HeaderValue, StatusCode};
 use poem::{Body, Endpoint, FromRequest, Middleware, Request, RequestBody, Response};
-use weirgate::gate::{Admission, Answer, Framework, Gate};
+use weirgate::gate::{Admission, Answer, Framework, Gate, RefusalMark};
 #[doc(no_inline)]
 pub use weirgate::prelude::*;
 
@@ -64,12 +64,13 @@ impl<E: Endpoint> Endpoint for RateLimitEndpoint<E> {
             Ok(pass) => pass,
             Err(refusal) => return Ok(respond(refusal)),
         };
-        if let Some(admission) = self.gate.admission(&pass, || request.extensions_mut().remove()) {
+        if let Some(admission) = pass.admission(|| request.extensions_mut().remove()) {
             request.set_data(admission);
         }
         let mut response = self.inner.get_response(request).await;
-        if pass.needs_status() {
-            Box::pin(pass.settle(response.status())).await;
+        let is_refusal = response.data::<RefusalMark>().is_some();
+        if pass.needs_settling(is_refusal) {
+            Box::pin(pass.settle(response.status(), is_refusal)).await;
         }
         if let Some(permits) = pass.finish(response.headers_mut()) {
             let body = BoxBody::<bytes::Bytes, _>::from(response.take_body());
@@ -81,7 +82,7 @@ impl<E: Endpoint> Endpoint for RateLimitEndpoint<E> {
 
 fn respond(refusal: Refusal) -> Response {
     let (head, body) = http::Response::<Body>::from(refusal).into_parts();
-    let mut response = Response::builder().status(head.status).body(body);
+    let mut response = Response::builder().status(head.status).extension(RefusalMark).body(body);
     *response.headers_mut() = head.headers;
     response
 }
@@ -107,8 +108,11 @@ pub struct Limits<'a> {
 impl Limits<'_> {
     /// Takes the result of `enforce` or `reserve`, and turns a denial into this limiter's refusal, for `?`.
     pub fn check<A: Answer>(&self, answer: A) -> poem::Result<A::Allowed> {
-        self.judge(Some(self.request), answer)
-            .map_err(|refusal| poem::Error::from_response(respond(refusal)))
+        self.judge(Some(self.request), answer).map_err(|refusal| {
+            let mut error = poem::Error::from_response(respond(refusal));
+            error.set_data(RefusalMark);
+            error
+        })
     }
 }
 
@@ -136,6 +140,8 @@ pub enum Poem {}
 impl Framework for Poem {
     type Request<'r> = Request;
     type Status = StatusCode;
+
+    const HIDES_UPGRADES: Option<&'static str> = Some("poem");
 
     #[inline]
     fn peer(request: &Request) -> Option<IpAddr> {

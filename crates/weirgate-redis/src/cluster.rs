@@ -90,6 +90,7 @@ impl Cluster {
         self.map().nodes.iter().map(|(_, node)| node.clone()).collect()
     }
 
+    #[cfg(feature = "testing")]
     pub(crate) async fn masters(self: &Arc<Self>) -> Result<Vec<Batcher<Node>>, StoreError> {
         need_runtime()?;
         self.survey().await?;

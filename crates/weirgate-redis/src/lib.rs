@@ -32,7 +32,9 @@ pub use redis;
 use redis::sentinel::{SentinelClient, SentinelNodeConnectionInfo, SentinelServerType};
 use redis::{Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsMode};
 use settings::Settings;
-use weirgate::store::{Batcher, BoxFuture, Call, Reply, Store, StoreErrorKind};
+use weirgate::store::{
+    Batcher, BoxFuture, Call, Calls, Replies, Reply, Store, StoreErrorKind, one_by_one,
+};
 use weirgate::{ConfigError, StoreError};
 
 const NAME: &str = "redis";
@@ -141,6 +143,18 @@ impl Store for RedisStore {
         }
     }
 
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        match &self.route {
+            Route::One(node) => Box::pin(node.execute_all(calls)),
+            // A script can reach only one slot.
+            Route::Cluster(_) => Box::pin(one_by_one(self, calls)),
+        }
+    }
+
+    fn id(&self) -> Option<usize> {
+        Some(Arc::as_ptr(&self.settings).addr())
+    }
+
     fn deadline(&self) -> Duration {
         Duration::from_millis(100)
     }
@@ -152,6 +166,7 @@ impl Store for RedisStore {
         }
     }
 
+    #[cfg(feature = "testing")]
     fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async {
             let masters = match &self.route {

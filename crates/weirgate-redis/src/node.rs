@@ -6,13 +6,11 @@ use futures_util::future::try_join_all;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
 use weirgate::StoreError;
-use weirgate::store::{Batch, Call, Reply, by_key};
+use weirgate::store::{Batch, Call, Calls, Replies, Reply};
 
 use crate::link::{Link, Source};
-use crate::request::Request;
+use crate::request::Run;
 use crate::{NAME, Settings, unavailable};
-
-type Replies = Vec<Result<Reply, StoreError>>;
 
 pub(crate) struct Node {
     pub(crate) link: Link,
@@ -27,16 +25,18 @@ impl Node {
 
     /// Sends a call whose slot is on its way to this node.
     pub(crate) async fn ask(&self, call: Call) -> Result<Reply, StoreError> {
-        let request = Request { calls: &[call], settings: &self.settings };
+        let requests = [[call].into()];
+        let run = Run::new(&requests, &self.settings);
         let mut pipeline = redis::pipe();
-        pipeline.cmd("ASKING").add_command(request.command(true));
+        pipeline.cmd("ASKING").add_command(run.command(true)?);
         let answers = self
             .link
             .with(async |mut connection| connection.req_packed_commands(&pipeline, 1, 1).await);
         let answer = answers.await.map_err(unavailable)?.pop().unwrap_or(Value::Nil);
-        request.replies(answer.extract_error().map_err(unavailable)?)?.swap_remove(0)
+        run.replies(answer.extract_error().map_err(unavailable)?)?.swap_remove(0).swap_remove(0)
     }
 
+    #[cfg(feature = "testing")]
     pub(crate) async fn clear(&self) -> RedisResult<()> {
         self.link
             .with(async |mut connection| {
@@ -61,22 +61,34 @@ impl Node {
     async fn run(
         &self,
         mut connection: MultiplexedConnection,
-        calls: &[Call],
-    ) -> RedisResult<Replies> {
-        let request = Request { calls, settings: &self.settings };
-        let mut answer = request.command(false).query_async(&mut connection).await;
-        if answer
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::Server(ServerErrorKind::NoScript))
-        {
-            answer = request.command(true).query_async(&mut connection).await;
-        }
-        let replies = match answer {
-            Ok(answer) => request.replies(answer),
-            Err(error) if is_redirect(&error) => Err(unavailable(error)),
-            Err(error) => return Err(error),
+        requests: &[Calls],
+    ) -> RedisResult<Vec<Replies>> {
+        let run = Run::new(requests, &self.settings);
+        let mut with_source = false;
+        let replies = loop {
+            let answer = match run.command(with_source) {
+                Ok(command) => command.query_async(&mut connection).await,
+                Err(error) => break Err(error),
+            };
+            match answer {
+                Ok(answer) => break run.replies(answer),
+                Err(error)
+                    if !with_source
+                        && error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) =>
+                {
+                    with_source = true;
+                }
+                Err(error) if is_redirect(&error) => break Err(unavailable(error)),
+                Err(error) => return Err(error),
+            }
         };
-        Ok(replies.unwrap_or_else(|error| vec![Err(error); calls.len()]))
+        let failed = |error: StoreError| {
+            requests
+                .iter()
+                .map(|calls| calls.iter().map(|_| Err(error.clone())).collect())
+                .collect()
+        };
+        Ok(replies.unwrap_or_else(failed))
     }
 }
 
@@ -94,14 +106,16 @@ impl Batch for Node {
         2
     }
 
-    async fn send(&self, calls: &[Call]) -> Result<Replies, StoreError> {
+    async fn send(&self, requests: &[Calls]) -> Result<Vec<Replies>, StoreError> {
         let replies = self.link.with(async |connection| {
             if !self.in_cluster {
-                return self.run(connection, calls).await;
+                return self.run(connection, requests).await;
             }
             // A script can reach only one slot, so each key gets its own, down one pipe.
-            let runs: Vec<_> =
-                by_key(calls).map(|calls| self.run(connection.clone(), calls)).collect();
+            let by_key =
+                requests.chunk_by(|a, b| a.first().map(Call::key) == b.first().map(Call::key));
+            let runs =
+                Vec::from_iter(by_key.map(|requests| self.run(connection.clone(), requests)));
             Ok(try_join_all(runs).await?.concat())
         });
         replies.await.map_err(unavailable)

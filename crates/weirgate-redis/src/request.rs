@@ -3,8 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use redis::{Cmd, Script, Value};
-use weirgate::StoreError;
-use weirgate::store::{Call, Counter, Operation, Record, Reply, Shape, StoreErrorKind, by_key};
+use weirgate::store::{
+    Call, Calls, Counter, Keys, Operation, Record, Replies, Shape, StoreErrorKind,
+};
+use weirgate::{Lockout, StoreError};
 
 use crate::{NAME, Settings};
 
@@ -15,6 +17,8 @@ const SOURCE: &str = concat!(
     include_str!("lua/sliding.lua"),
     include_str!("lua/log.lua"),
     include_str!("lua/record.lua"),
+    include_str!("lua/counting.lua"),
+    include_str!("lua/line.lua"),
     include_str!("lua/operations.lua"),
     include_str!("lua/shortcut.lua"),
     include_str!("lua/main.lua"),
@@ -25,89 +29,114 @@ const HUGE: u64 = 1 << 52;
 
 /// The numbers that `main.lua` knows the operations by.
 enum Code {
-    Peek,
+    Peek = 1,
+    CheckBlock,
     Spend,
-    Book,
-    Charge,
-    Refund,
+    Reserve,
+    Settle,
+    Join,
+    Claim,
+    Leave,
     Reset,
     Block,
 }
 
-/// Calls that one run of the script can take: on a cluster, those on one key.
-pub(crate) struct Request<'a> {
-    pub(crate) calls: &'a [Call],
-    pub(crate) settings: &'a Settings,
+/// A call's flags: it is the last of the batch on its key; more calls of its request follow.
+const IS_LAST: u8 = 1;
+const HAS_MORE: u8 = 2;
+
+/// One run of the script: on a cluster, for requests on one key.
+pub(crate) struct Run<'a> {
+    requests: &'a [Calls],
+    keys: Keys<'a>,
+    settings: &'a Settings,
 }
 
-impl Request<'_> {
+impl<'a> Run<'a> {
+    pub(crate) fn new(requests: &'a [Calls], settings: &'a Settings) -> Self {
+        Self { requests, keys: Keys::of(requests.iter().flatten()), settings }
+    }
+
     /// Names the script by its digest, or sends it whole, which also caches it on that server.
-    pub(crate) fn command(&self, with_source: bool) -> Cmd {
+    pub(crate) fn command(&self, with_source: bool) -> Result<Cmd, StoreError> {
         static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
-        let keys = by_key(self.calls).count();
-        let mut command = Cmd::with_capacity(keys + 5, 256 + keys * 80);
-        command
-            .arg(if with_source { ("EVAL", SOURCE) } else { ("EVALSHA", SCRIPT.get_hash()) })
-            .arg(keys);
+        let keys = self.keys.as_slice();
+        let mut command = Cmd::with_capacity(keys.len() + 5, 256 + keys.len() * 80);
+        command.arg(if with_source { ("EVAL", SOURCE) } else { ("EVALSHA", SCRIPT.get_hash()) });
+        command.arg(keys.len());
+        for key in keys {
+            command.arg(self.settings.key(key));
+        }
 
-        let (mut plans, mut packed) = (Plans::default(), Vec::with_capacity(keys * 32));
-        for calls in by_key(self.calls) {
-            command.arg(self.settings.key(calls[0].key()));
-            let mut runs = calls.chunk_by(can_merge).peekable();
-            while let Some(run) = runs.next() {
-                pack_run(&mut packed, run, plans.number(run[0].counters()), runs.peek().is_none());
+        let (mut plans, mut packed) = (Plans::default(), Vec::with_capacity(keys.len() * 32));
+        let mut last_flags = vec![0; keys.len()];
+        for run in self.requests.chunk_by(can_merge) {
+            for (index, call) in run[0].iter().enumerate() {
+                let (key, has_more) = (self.keys.position(call), index + 1 < run[0].len());
+                last_flags[key] = packed.len() + 1;
+                let places = [key + 1, plans.number(call)?];
+                pack(
+                    &mut packed,
+                    call.operation(),
+                    if has_more { HAS_MORE } else { 0 },
+                    places,
+                    run.len(),
+                )?;
             }
         }
-        command.arg(plans.packed).arg(packed).arg(
-            self.calls.iter().map(Call::now).max().filter(|_| self.settings.on_enforcer_clock),
-        );
+        last_flags.into_iter().for_each(|at| packed[at] |= IS_LAST);
+        let test_time = self.requests.iter().flatten().map(Call::now).max();
         command
+            .arg(plans.packed)
+            .arg(packed)
+            .arg(test_time.filter(|_| self.settings.on_enforcer_clock));
+        Ok(command)
     }
 
     /// Replays each call on the state that the script started from.
-    pub(crate) fn replies(
-        &self,
-        answer: Value,
-    ) -> Result<Vec<Result<Reply, StoreError>>, StoreError> {
+    pub(crate) fn replies(&self, answer: Value) -> Result<Vec<Replies>, StoreError> {
         let senseless =
             || StoreError::new(NAME, StoreErrorKind::BadState, "its reply makes no sense");
         let Value::Array(answer) = answer else { return Err(senseless()) };
-        let (now, values) = match &answer[..] {
-            [Value::Int(time @ 0..), Value::Array(values)] if *time as u64 <= HUGE => {
-                (*time as u64, values)
-            }
-            _ => return Err(senseless()),
+        let [Value::Int(time @ 0..), Value::Array(values)] = &answer[..] else {
+            return Err(senseless());
         };
-        let mut replies = Vec::with_capacity(self.calls.len());
-        for (calls, value) in by_key(self.calls).zip(values) {
-            let mut record = match value {
-                Value::BulkString(bytes) => Record::from_bytes(NAME, bytes),
-                Value::Nil => Ok(Record::default()),
-                _ => Err(senseless()),
-            };
-            replies.extend(calls.iter().map(|call| {
-                record.as_mut().map(|record| record.apply(call, now)).map_err(|error| error.clone())
-            }));
+        let now = time.unsigned_abs();
+        if now > HUGE || values.len() != self.keys.as_slice().len() {
+            return Err(senseless());
         }
-        if replies.len() == self.calls.len() { Ok(replies) } else { Err(senseless()) }
+        let records = values.iter().map(|value| match value {
+            Value::BulkString(bytes) => Record::from_bytes(NAME, bytes),
+            Value::Nil => Ok(Record::default()),
+            _ => Err(senseless()),
+        });
+        let mut records = Vec::from_iter(records);
+        Ok(self
+            .requests
+            .iter()
+            .map(|calls| self.keys.apply(calls, &mut records, |_| now))
+            .collect())
     }
 }
 
 #[derive(Default)]
 struct Plans<'a> {
-    seen: Vec<&'a Arc<[Counter]>>,
+    seen: Vec<&'a [Counter]>,
     packed: Vec<u8>,
 }
 
 impl<'a> Plans<'a> {
-    /// The plan's place in the script's list, from 1.
-    fn number(&mut self, plan: &'a Arc<[Counter]>) -> usize {
-        if let Some(index) = self.seen.iter().position(|seen| Arc::ptr_eq(seen, plan)) {
-            return index + 1;
+    /// The place of the call's limits in the script's list, from 1.
+    fn number(&mut self, call: &'a Call) -> Result<usize, StoreError> {
+        // A reset names the limits of every plan, and the script needs none of them.
+        let plan: &[Counter] =
+            if *call.operation() == Operation::Reset { &[] } else { call.counters() };
+        if let Some(index) = self.seen.iter().position(|seen| std::ptr::eq(*seen, plan)) {
+            return Ok(index + 1);
         }
         self.packed.push(plan.len() as u8);
-        for counter in plan.iter() {
+        for counter in plan {
             let (shape, [a, b, c]) = match counter.shape() {
                 Shape::Bucket { unit, drip, step } => (1, [unit, drip, step]),
                 Shape::Fixed { period } => (2, [period, 0, 0]),
@@ -115,48 +144,81 @@ impl<'a> Plans<'a> {
                 Shape::Months { count } => (4, [count.into(), 0, 0]),
                 Shape::Sliding { period } => (5, [period, 0, 0]),
                 Shape::Log { period } => (6, [period, 0, 0]),
+                _ => return Err(unknown("strategy")),
             };
-            self.packed.extend(counter.id().to_be_bytes());
+            extend(&mut self.packed, [counter.id(), counter.gcra_id().unwrap_or(counter.id())]);
             self.packed.extend([shape, counter.is_shadow().into()]);
-            self.packed
-                .extend([counter.quota().capacity(), a, b, c].map(u64::to_be_bytes).as_flattened());
+            extend(&mut self.packed, [counter.quota().capacity(), a, b, c]);
         }
         self.seen.push(plan);
-        self.seen.len()
+        Ok(self.seen.len())
     }
 }
 
-fn pack_run(packed: &mut Vec<u8>, run: &[Call], plan: usize, is_last: bool) {
+/// Packs `calls` like calls. `places` are those of their key and their plan.
+fn pack(
+    packed: &mut Vec<u8>,
+    operation: &Operation,
+    flags: u8,
+    places: [usize; 2],
+    calls: usize,
+) -> Result<(), StoreError> {
     let micros = |span: std::time::Duration| span.as_micros().min(HUGE.into()) as u64;
-    let operation = run[0].operation();
+    let with_lockout = |units, lockout: Option<Lockout>| {
+        lockout.map_or([units, 0, 0], |lockout| {
+            [units, micros(lockout.first()), micros(lockout.ceiling())]
+        })
+    };
     let (code, count, numbers) = match *operation {
-        Operation::Peek { .. } => (Code::Peek, 1, [0; 3]),
-        Operation::Spend { cost, max_wait: 0, lockout } => {
-            let [first, ceiling] =
-                lockout.map_or([0; 2], |lockout| [lockout.first(), lockout.ceiling()].map(micros));
-            (Code::Spend, run.len(), [cost, first, ceiling])
+        Operation::Peek { cost } => (Code::Peek, 1, [cost, 0, 0]),
+        Operation::CheckBlock => (Code::CheckBlock, 1, [0; 3]),
+        Operation::Spend { cost, lockout } => (Code::Spend, calls, with_lockout(cost, lockout)),
+        Operation::Reserve { cost, lockout } => (Code::Reserve, calls, with_lockout(cost, lockout)),
+        Operation::Settle { charged, ref receipts, lockout, .. } => {
+            (Code::Settle, receipts.len(), with_lockout(charged, lockout))
         }
-        Operation::Spend { cost, max_wait, .. } => (Code::Book, 1, [cost, max_wait, 0]),
-        Operation::Charge { cost } => (Code::Charge, 1, [cost, 0, 0]),
-        Operation::Refund { cost, ref receipts, turn } => {
-            (Code::Refund, receipts.len(), [cost, turn.unwrap_or(0), 0])
-        }
+        Operation::Join { cost, max_wait } => (Code::Join, 1, [cost, max_wait, 0]),
+        Operation::Claim { cost, .. } => (Code::Claim, 1, [cost, 0, 0]),
+        Operation::Leave { cost, .. } => (Code::Leave, 1, [cost, 0, 0]),
         Operation::Reset => (Code::Reset, 1, [0; 3]),
         Operation::Block { duration } => (Code::Block, 1, [duration, 0, 0]),
+        _ => return Err(unknown("operation")),
     };
-    packed.extend([code as u8, is_last.into()]);
-    packed.extend([plan, count].map(|count| (count as u16).to_be_bytes()).as_flattened());
-    packed.extend(numbers.map(|number| number.min(2 * HUGE).to_be_bytes()).as_flattened());
-    if let Operation::Refund { receipts, .. } = operation {
-        let numbers = receipts
-            .iter()
-            .flat_map(|receipt| receipt.map_or([0, 0], |receipt| [receipt.until, receipt.used]));
-        packed.extend(numbers.flat_map(u64::to_be_bytes));
+    packed.extend([code as u8, flags]);
+    packed.extend(
+        [places[0], places[1], count].map(|number| (number as u16).to_be_bytes()).as_flattened(),
+    );
+    extend(packed, numbers.map(|number| number.min(2 * HUGE)));
+    match operation {
+        Operation::Claim { ticket, .. } | Operation::Leave { ticket, .. } => {
+            extend(packed, [ticket.line, ticket.paused, ticket.turn, ticket.turn_ahead]);
+        }
+        Operation::Settle { actual, receipts, .. } => {
+            extend(packed, [(2 * HUGE).min(*actual)]);
+            for receipt in receipts {
+                let numbers =
+                    receipt.map(|own| [own.at, own.cost, own.until, own.used, own.refunded]);
+                extend(packed, numbers.unwrap_or_default());
+            }
+        }
+        _ => {}
     }
+    Ok(())
 }
 
-fn can_merge(a: &Call, b: &Call) -> bool {
-    matches!(a.operation(), Operation::Spend { max_wait: 0, .. })
+fn extend<const N: usize>(packed: &mut Vec<u8>, numbers: [u64; N]) {
+    packed.extend(numbers.map(u64::to_be_bytes).as_flattened());
+}
+
+fn unknown(what: &str) -> StoreError {
+    StoreError::new(NAME, StoreErrorKind::Unsupported, format!("its script lacks this {what}"))
+}
+
+/// Whether two requests are one and the same spend, which the script can make together.
+fn can_merge(a: &Calls, b: &Calls) -> bool {
+    let ([a], [b]) = (&**a, &**b) else { return false };
+    matches!(a.operation(), Operation::Spend { .. } | Operation::Reserve { .. })
+        && a.key() == b.key()
         && a.operation() == b.operation()
         && Arc::ptr_eq(a.counters(), b.counters())
 }

@@ -39,6 +39,7 @@ impl Settings {
         name
     }
 
+    #[cfg(feature = "testing")]
     pub(crate) fn pattern(&self) -> String {
         format!("{}{VERSION}{}*", self.prefix, "[0-9a-f]".repeat(32))
     }

@@ -10,8 +10,8 @@ use weirgate::{ConfigError, Enforcer};
 
 use crate::Rocket;
 use crate::framework::is_under;
-use crate::passage::{Passage, lock, pass_through};
 use crate::response::{finish, has_catcher};
+use crate::state::{RequestState, lock, pass_through};
 
 /// Added to the query of a refused request, to steer it away from every handler.
 const MARK: &str = "weirgate-refused";
@@ -77,9 +77,9 @@ impl Fairing for RateLimit {
 
     async fn on_request(&self, request: &mut Request<'_>, _: &mut Data<'_>) {
         if is_under(request, self.base.iter().map(String::as_str))
-            && pass_through(&self.gate, request, Passage::of(request)).await.is_err()
+            && pass_through(&self.gate, request, RequestState::of(request)).await.is_err()
         {
-            lock(Passage::of(request)).is_turning_away = true;
+            lock(RequestState::of(request)).is_turning_away = true;
             let (path, query) = (request.uri().path(), request.uri().query());
             let marked = format!("{path}?{}&{MARK}", query.map_or("", |query| query.as_str()));
             // Rocket accepts some characters that its own parser refuses.
@@ -97,9 +97,9 @@ impl Fairing for RateLimit {
 
 /// Answers a marked request with its status alone; the rest is added with the fields.
 fn turn_away<'r>(request: &'r Request<'_>, data: Data<'r>) -> BoxFuture<'r> {
-    let passage = &mut *lock(Passage::of(request));
-    passage.is_turning_away = false;
-    let status = passage.refusal.as_ref().map(|refusal| Status::new(refusal.status_code()));
+    let state = &mut *lock(RequestState::of(request));
+    state.is_turning_away = false;
+    let status = state.refusal.as_ref().map(|refusal| Status::new(refusal.status_code()));
     let outcome = match status {
         None => Outcome::Forward((data, Status::NotFound)),
         Some(status) if has_catcher(request, status) => Outcome::Error(status),

@@ -13,8 +13,8 @@ use rocket::{Build, Ignite, Request, Response, Sentinel};
 use weirgate::gate::{Admission, Answer, Gate};
 use weirgate::{Refusal, Verdict};
 
-use crate::passage::{Passage, lock, pass_through};
 use crate::response::finish;
+use crate::state::{RequestState, lock, pass_through};
 use crate::{RateLimit, Refused, Rocket};
 
 /// A request guard that tells what the limiters so far have decided: the quota, and the client's address.
@@ -48,8 +48,8 @@ impl Judge for Request<'_> {
 }
 
 impl<'r> Limits<'r> {
-    fn of(request: &'r Request<'_>, passage: &Mutex<Passage>) -> Outcome<Self, &'static str> {
-        match lock(passage).admission.clone() {
+    fn of(request: &'r Request<'_>, state: &Mutex<RequestState>) -> Outcome<Self, &'static str> {
+        match lock(state).admission.clone() {
             Some(admission) => Outcome::Success(Self { admission, request }),
             None => Outcome::Error((Status::InternalServerError, Admission::<Rocket>::MISSING)),
         }
@@ -66,7 +66,7 @@ impl<'r> FromRequest<'r> for Limits<'r> {
     type Error = &'static str;
 
     async fn from_request(request: &'r Request<'_>) -> Outcome<Self, Self::Error> {
-        Self::of(request, Passage::of(request))
+        Self::of(request, RequestState::of(request))
     }
 }
 
@@ -128,17 +128,17 @@ impl<'r, Name: 'static> FromRequest<'r> for Limit<'r, Name> {
     type Error = &'static str;
 
     async fn from_request(request: &'r Request<'_>) -> Outcome<Self, Self::Error> {
-        let (passage, name) = (Passage::of(request), TypeId::of::<Name>());
-        if !lock(passage).guards.contains(&name) {
+        let (state, name) = (RequestState::of(request), TypeId::of::<Name>());
+        if !lock(state).guards.contains(&name) {
             let Some(guard) = request.rocket().state::<Guard<Name>>() else {
                 return Outcome::Error((Status::InternalServerError, "the limit was not set up"));
             };
-            if let Err(status) = pass_through(&guard.0, request, passage).await {
+            if let Err(status) = pass_through(&guard.0, request, state).await {
                 return Outcome::Error((Status::new(status), "rate limited"));
             }
-            lock(passage).guards.push(name);
+            lock(state).guards.push(name);
         }
-        Limits::of(request, passage).map(|limits| Self(limits, PhantomData))
+        Limits::of(request, state).map(|limits| Self(limits, PhantomData))
     }
 }
 

@@ -13,13 +13,13 @@
 mod fairing;
 mod framework;
 mod guard;
-mod passage;
 mod response;
+mod state;
 
 pub use fairing::RateLimit;
 pub use framework::Rocket;
 pub use guard::{Guard, Limit, Limits};
-pub use passage::refusal;
 pub use response::Refused;
+pub use state::refusal;
 #[doc(no_inline)]
 pub use weirgate::prelude::*;

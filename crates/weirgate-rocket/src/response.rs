@@ -9,7 +9,7 @@ use rocket::{Request, Response};
 use weirgate::{FieldMap, Refusal};
 
 use crate::framework::is_under;
-use crate::passage::{Passage, lock};
+use crate::state::{RequestState, lock};
 
 /// A [`Refusal`] that a handler can return.
 #[derive(Debug)]
@@ -24,8 +24,10 @@ impl From<Refusal> for Refused {
 impl<'r> Responder<'r, 'static> for Refused {
     fn respond_to(self, request: &'r Request<'_>) -> response::Result<'static> {
         let status = Status::new(self.0.status_code());
+        let state = &mut *lock(RequestState::of(request));
+        state.is_refused = true;
         if has_catcher(request, status) {
-            lock(Passage::of(request)).refusal = Some(self.0);
+            state.refusal = Some(self.0);
             return Err(status);
         }
         let mut response = Response::new();
@@ -43,48 +45,48 @@ pub(crate) fn has_catcher(request: &Request<'_>, status: Status) -> bool {
 
 fn refuse(refusal: Refusal, response: &mut Response<'_>) {
     response.set_status(Status::new(refusal.status_code()));
-    for (name, value) in refusal.added_headers() {
-        response.adjoin_raw_header(name.to_owned(), value.to_owned());
-    }
+    add_headers(&refusal, response);
     refusal.write_headers(&mut Fields(response));
     let body = refusal.into_body();
     response.set_sized_body(body.len(), Cursor::new(body));
 }
 
+fn add_headers(refusal: &Refusal, response: &mut Response<'_>) {
+    for (name, value) in refusal.added_headers() {
+        response.adjoin_raw_header(name.to_owned(), value.to_owned());
+    }
+}
+
 /// Applies what every limiter decided, innermost first. Later calls find nothing left to do.
 pub(crate) async fn finish(request: &Request<'_>, response: &mut Response<'_>) {
-    let passage = Passage::of(request);
-    let (refusal, is_turning_away, pass, outer) = {
-        let mut passage = lock(passage);
-        (
-            passage.refusal.take(),
-            passage.is_turning_away,
-            passage.pass.take(),
-            std::mem::take(&mut passage.outer),
-        )
-    };
+    let state = RequestState::of(request);
+    let RequestState { refusal, is_turning_away, is_refused, pass, outer, .. } =
+        lock(state).take_decisions();
     let status = response.status().code;
     // A handler that took its guard as an `Option` or a `Result` may answer in its own way.
-    match refusal.filter(|refusal| is_turning_away || refusal.status_code() == status) {
+    let refusal = refusal.filter(|refusal| is_turning_away || refusal.status_code() == status);
+    let is_refusal = is_refused || refusal.is_some();
+    match refusal {
         Some(refusal) if refusal.status_code() != status => {
             *response = Response::new();
             refuse(refusal, response);
         }
         Some(refusal) if has_catcher(request, response.status()) => {
+            add_headers(&refusal, response);
             if !response.headers().contains("cache-control") {
                 response.set_raw_header("cache-control", "no-store");
             }
-            refusal.verdict().write_headers(&mut Fields(response));
+            refusal.write_quota_headers(&mut Fields(response));
         }
         Some(refusal) => refuse(refusal, response),
         None => {}
     }
     for mut pass in pass.into_iter().chain(outer.into_iter().rev()) {
-        if pass.needs_status() {
-            Box::pin(pass.settle(response.status())).await;
+        if pass.needs_settling(is_refusal) {
+            Box::pin(pass.settle(response.status(), is_refusal)).await;
         }
         if let Some(permits) = pass.finish(&mut Fields(response)) {
-            lock(passage).permits.push(permits);
+            lock(state).permits.push(permits);
         }
     }
 }

@@ -9,8 +9,16 @@ pub(crate) struct Expanded {
     pub(crate) has_default: bool,
 }
 
+pub(crate) fn from_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
 /// `value` is a part of `rules`.
-pub(crate) fn expand(rules: &str, value: &Text) -> Result<Expanded, RulesError> {
+pub(crate) fn expand(
+    rules: &str,
+    value: &Text,
+    read: fn(&str) -> Option<String>,
+) -> Result<Expanded, RulesError> {
     let error = |message: String| RulesError::at(rules, value.span(), message);
     let mut pieces = value.get_ref().split("${");
     let mut expanded =
@@ -20,7 +28,7 @@ pub(crate) fn expand(rules: &str, value: &Text) -> Result<Expanded, RulesError> 
             piece.split_once('}').ok_or_else(|| error("`${` has no `}`".into()))?;
         let (name, default) = variable.split_once(":-").unzip();
         let name = name.unwrap_or(variable);
-        let found = std::env::var(name).ok().filter(|found| !found.is_empty());
+        let found = read(name).filter(|found| !found.is_empty());
         let unset = || error(format!("the environment variable `{name}` is not set"));
         expanded.text.extend([found.as_deref().or(default).ok_or_else(unset)?, rest]);
         expanded.has_default |= found.is_none();

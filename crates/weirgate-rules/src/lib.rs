@@ -19,8 +19,11 @@
 //! `rules.mount(RateLimit::new)` gives any adapter's limiter.
 
 mod compile;
+#[cfg(feature = "sqlite")]
+mod database;
 mod environment;
 mod error;
+mod limit_name;
 mod loader;
 mod model;
 mod mount;
@@ -29,8 +32,9 @@ mod source;
 mod standing;
 mod store;
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -39,6 +43,8 @@ pub use loader::Loader;
 pub use ruleset::{Budget, Rule, RuleSet, Summary};
 use source::Source;
 pub use standing::{Action, Standing};
+use weirgate::Enforcer;
+use weirgate::gate::SharedPolicy;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -50,6 +56,10 @@ struct Shared {
     loader: Loader,
     source: Source,
     current: ArcSwap<RuleSet>,
+    /// The same rules, as mounted limiters follow them.
+    policy: SharedPolicy,
+    /// The enforcers that have been given out, by the name of their rule.
+    followers: Mutex<HashMap<String, Enforcer>>,
     refused: Mutex<Option<RulesError>>,
     /// Held while the rules are replaced.
     changing: tokio::sync::Mutex<()>,
@@ -66,9 +76,18 @@ impl Rules {
         self.0.current.load_full()
     }
 
+    /// The enforcer of the rule with this name, or of `default`, to spend its budget from your own code. It
+    /// follows changes to the rules. A tier is chosen with [`Enforcer::plan`]; overrides play no part.
+    pub fn enforcer(&self, name: &str) -> Option<Enforcer> {
+        let mut followers = lock(&self.0.followers);
+        let set = self.current();
+        let enforcer = set.enforcer(name)?;
+        Some(followers.entry(name.into()).or_insert_with(|| enforcer.follower()).clone())
+    }
+
     /// Why the source's latest text is not in force, if it is not.
     pub fn refused(&self) -> Option<RulesError> {
-        self.0.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.0.refused).clone()
     }
 
     /// Whether [`save`](Self::save) can work: rules in a file are changed by editing the file.
@@ -79,16 +98,20 @@ impl Rules {
     /// Reads the source again now, rather than within a second. If it is bad, the last good rules stay.
     pub async fn reload(&self) -> Result<(), RulesError> {
         let _changing = self.0.changing.lock().await;
+        self.load(self.0.source.read().await).await
+    }
+
+    async fn load(&self, read: Result<Option<String>, RulesError>) -> Result<(), RulesError> {
         let current = self.current();
         let reloaded = async {
-            if let Some(text) = self.0.source.read().await?.filter(|text| *text != current.text) {
-                self.0.current.store(self.0.loader.compile(text, Some(&current)).await?.into());
+            if let Some(text) = read?.filter(|text| *text != current.text) {
+                self.put_in_force(self.0.loader.compile(text, Some(&current)).await?);
                 tracing::info!(name: "rate_limit.rules_changed", target: "weirgate", "rate_limit.rules_changed");
             }
             Ok::<_, RulesError>(())
         };
         let result = reloaded.await;
-        let mut refused = self.0.refused.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut refused = lock(&self.0.refused);
         if let Some(error) = result.as_ref().err().filter(|error| refused.as_ref() != Some(error)) {
             tracing::error!(name: "rate_limit.rules_refused", target: "weirgate", { %error }, "rate_limit.rules_refused");
         }
@@ -108,16 +131,28 @@ impl Rules {
         {
             return Err(RulesError::new("someone else has changed the rules: load them again"));
         }
-        self.0.current.store(next.into());
+        self.put_in_force(next);
         Ok(())
     }
 
+    fn put_in_force(&self, set: RuleSet) {
+        let (set, followers) = (Arc::new(set), lock(&self.0.followers));
+        for (name, follower) in &*followers {
+            // One whose rule is gone keeps its last limits.
+            let _ = set.enforcer(name).map(|next| follower.follow(next));
+        }
+        self.0.policy.replace(set.clone());
+        self.0.current.store(set);
+    }
+
     async fn start(loader: Loader, source: Source, text: String) -> Result<Self, RulesError> {
-        let current = ArcSwap::from_pointee(loader.compile(text, None).await?);
+        let set = Arc::new(loader.compile(text, None).await?);
         let rules = Self(Arc::new(Shared {
             loader,
             source,
-            current,
+            policy: SharedPolicy::new(set.clone()),
+            current: set.into(),
+            followers: Mutex::default(),
             refused: None.into(),
             changing: ().into(),
         }));
@@ -128,20 +163,25 @@ impl Rules {
     }
 }
 
-/// A change counts once it has been seen twice, so that a file is not read half written.
+/// A text comes into force once it has been read twice in a row, so that a half-written one does not.
 async fn watch(shared: std::sync::Weak<Shared>) {
     let (mut last, mut tried) = (None, None);
     loop {
         tokio::time::sleep(POLL).await;
         let Some(rules) = shared.upgrade().map(Rules) else { return };
-        let seen = Some(rules.0.source.read().await);
+        let _changing = rules.0.changing.lock().await;
+        let seen = rules.0.source.read().await;
         // Text that was refused would only be refused again.
-        if seen == last && (seen != tried || rules.refused().is_none()) {
-            let _ = rules.reload().await;
-            tried.clone_from(&seen);
+        if last.as_ref() == Some(&seen) && (tried != last || rules.refused().is_none()) {
+            let _ = rules.load(seen.clone()).await;
+            tried.clone_from(&last);
         }
-        last = seen;
+        last = Some(seen);
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Debug for Rules {

@@ -3,13 +3,17 @@
 use std::fmt;
 use std::path::Path;
 
-use weirgate::{Enforcer, EnforcerBuilder};
+use weirgate::{ConfigError, Enforcer, EnforcerBuilder};
 
 use crate::compile::Compiler;
-use crate::environment::expand;
+use crate::environment::{expand, from_environment};
 use crate::model::{File, Text};
 use crate::source::{Source, check_size};
+use crate::store::is_memory;
 use crate::{RuleSet, Rules, RulesError};
+
+const NAME_ADVICE: &str = "rules on a shared store need a `name`, to keep their counts apart from other services'; \
+    add one at the top, such as `name = \"shop\"`, or `name = \"default\"` to keep the counts of version 0.1";
 
 /// Loads [`Rules`].
 #[derive(Default)]
@@ -70,7 +74,7 @@ impl Loader {
             value
                 .as_ref()
                 .filter(|_| !self.is_offline)
-                .map(|value| expand(&text, value))
+                .map(|value| expand(&text, value, from_environment))
                 .transpose()
         };
         let (url, secret) = (setting(&file.store)?.map(|url| url.text), setting(&file.secret)?);
@@ -92,7 +96,29 @@ impl Loader {
         };
         let compiler =
             Compiler { text: &text, file: &file, builder: &builder, is_offline: self.is_offline };
-        Ok(RuleSet { is_secret_unset, ..compiler.compile(store.clone())? })
+        let set = RuleSet { is_secret_unset, ..compiler.compile(store.clone())? };
+        if file.name.is_none() {
+            self.check_nameless(&file, &set, last.is_none())?;
+        }
+        Ok(set)
+    }
+
+    fn check_nameless(&self, file: &File, set: &RuleSet, is_first: bool) -> Result<(), RulesError> {
+        // With the environment unread, a variable that has no default is taken to name a shared store.
+        let may_be_shared =
+            |url| expand(&set.text, url, |_| None).map_or(true, |url| !is_memory(&url.text));
+        if let Some(url) = file
+            .store
+            .as_ref()
+            .filter(|url| set.is_shared() || (self.is_offline && may_be_shared(url)))
+        {
+            return Err(RulesError::at(&set.text, url.span(), NAME_ADVICE));
+        }
+        // The app chose this store, and may have given it a prefix of its own.
+        if is_first && !set.budgets[0].enforcer.is_in_memory() {
+            ConfigError::missing("name", NAME_ADVICE).report();
+        }
+        Ok(())
     }
 }
 

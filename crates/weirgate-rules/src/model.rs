@@ -13,6 +13,7 @@ pub(crate) type Text = Spanned<String>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct File {
+    pub(crate) name: Option<Text>,
     pub(crate) store: Option<Text>,
     pub(crate) secret: Option<Text>,
     #[serde(default)]
@@ -20,6 +21,7 @@ pub(crate) struct File {
     pub(crate) headers: Option<Spanned<Vec<Family>>>,
     pub(crate) key: Option<Spanned<KeySource>>,
     pub(crate) limits: Spanned<List>,
+    pub(crate) address_limits: Option<Spanned<List>>,
     pub(crate) strategy: Option<Strategy>,
     pub(crate) burst: Option<u64>,
     #[serde(default)]
@@ -46,6 +48,7 @@ pub(crate) struct Rule {
     pub(crate) cost: Option<u64>,
     pub(crate) key: Option<Spanned<KeySource>>,
     pub(crate) limits: Option<Spanned<List>>,
+    pub(crate) address_limits: Option<Spanned<List>>,
     pub(crate) strategy: Option<Strategy>,
     pub(crate) burst: Option<u64>,
     #[serde(default)]
@@ -146,6 +149,17 @@ impl<'de> Deserialize<'de> for List {
             }
         }
         deserializer.deserialize_any(OneOrMany)
+    }
+}
+
+impl From<KeySource> for weirgate::gate::KeySource {
+    fn from(source: KeySource) -> Self {
+        match source {
+            KeySource::Address => Self::Address,
+            KeySource::Global => Self::Global,
+            KeySource::Header(name) => Self::Header(name),
+            KeySource::VerifiedHeader(name) => Self::VerifiedHeader(name),
+        }
     }
 }
 

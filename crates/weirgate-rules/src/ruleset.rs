@@ -1,14 +1,12 @@
 //! The rules, checked and ready to apply.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
-use weirgate::gate::Routes;
-use weirgate::{Enforcer, Key, Proxies};
+use weirgate::gate::{self, KeySource, Networks, Routes};
+use weirgate::{Enforcer, Headers, Key, Proxies};
 
-use crate::model::KeySource;
 use crate::store::Opened;
 
 /// Ends the name of each of a budget's `shadow_limits`.
@@ -26,7 +24,10 @@ pub struct RuleSet {
     pub(crate) enforced_routes: Routes<usize>,
     pub(crate) is_secret_unset: bool,
     pub(crate) proxies: Option<Proxies>,
-    pub(crate) exempt_networks: Vec<String>,
+    pub(crate) exempt_networks: Networks,
+    pub(crate) headers: Option<Headers>,
+    /// Every header that a budget is keyed by.
+    pub(crate) key_headers: Vec<String>,
 }
 
 /// What a request costs, and whose budget pays.
@@ -35,9 +36,16 @@ pub struct RuleSet {
 pub struct Rule {
     /// Its name. `default` takes what no other matches, and `exempt` is for the exempt paths.
     pub name: String,
-    /// What a request costs.
+    /// What a request costs. If the rule does not say, this is 1, and the limiter's own options can change it.
     pub cost: u64,
+    pub(crate) has_cost: bool,
     pub(crate) budget: usize,
+}
+
+impl Rule {
+    pub(crate) fn cost_or(&self, usual: u64) -> u64 {
+        if self.has_cost { self.cost } else { usual }
+    }
 }
 
 /// The default limits, or those of a rule that has its own.
@@ -47,8 +55,7 @@ pub struct Budget {
     pub enforcer: Enforcer,
     pub(crate) tiers: Vec<String>,
     pub(crate) is_shadow: bool,
-    pub(crate) key: Option<KeySource>,
-    pub(crate) overrides: Arc<HashMap<Key<'static>, String>>,
+    pub(crate) payers: gate::Budget,
 }
 
 /// A rule and the limits that it spends.
@@ -98,6 +105,13 @@ impl RuleSet {
         rule.budget != 0 && self.budget_of(rule).is_shadow
     }
 
+    pub(crate) fn enforcer(&self, rule: &str) -> Option<&Enforcer> {
+        self.rules
+            .iter()
+            .find(|other| other.name == rule)
+            .map(|rule| &self.budget_of(rule).enforcer)
+    }
+
     pub(crate) fn budget_of(&self, rule: &Rule) -> &Budget {
         &self.budgets[rule.budget]
     }
@@ -117,41 +131,46 @@ impl RuleSet {
     }
 
     /// The rule with the most specific route. A path that routers can read in several ways falls under the
-    /// dearest rule of each budget that a reading leads to. A shadow rule comes with the one that it would replace.
+    /// costliest rule of each budget that it can lead to. A shadow rule comes with the one that it would replace.
     pub fn rules_for(&self, method: &str, path: &str) -> impl Iterator<Item = &Rule> {
-        self.indices_for(method, path).into_iter().map(|index| &self.rules[index])
+        self.matching(method, path, 1).into_iter()
     }
 
-    /// There is at least one. Shadow rules come first, since the last speaks for them all.
-    pub(crate) fn indices_for(&self, method: &str, path: &str) -> SmallVec<[usize; 3]> {
-        let or_default = |found: Option<&usize>| found.copied().unwrap_or(0);
-        let is_on_trial = |index: &usize| self.is_on_trial(&self.rules[*index]);
-        let mut indices: SmallVec<[usize; 3]> =
+    /// There is at least one. Shadow rules come first, and the default budget, which most routes share, last.
+    pub(crate) fn matching(
+        &self,
+        method: &str,
+        path: &str,
+        usual_cost: u64,
+    ) -> SmallVec<[&Rule; 3]> {
+        let or_default = |found: Option<&usize>| &self.rules[found.copied().unwrap_or(0)];
+        let is_on_trial = |rule: &&Rule| self.is_on_trial(rule);
+        let mut rules: SmallVec<[_; 3]> =
             self.routes.readings(method, path).map(or_default).collect();
-        if indices.iter().any(is_on_trial) {
-            indices.extend(self.enforced_routes.readings(method, path).map(or_default));
+        if rules.iter().any(is_on_trial) {
+            rules.extend(self.enforced_routes.readings(method, path).map(or_default));
         }
-        if indices.iter().all(is_on_trial) {
-            indices.push(0);
+        if rules.iter().all(is_on_trial) {
+            rules.push(&self.rules[0]);
         }
-        indices.dedup();
-        if indices.len() > 1 {
-            if indices.iter().any(|index| self.rules[*index].cost > 0) {
-                indices.retain(|index| self.rules[*index].cost > 0);
+        rules.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        if rules.len() > 1 {
+            if rules.iter().any(|rule| rule.cost_or(usual_cost) > 0) {
+                rules.retain(|rule| rule.cost_or(usual_cost) > 0);
             }
-            indices.sort_unstable_by_key(|index| {
-                (!is_on_trial(index), self.rules[*index].budget, Reverse(self.rules[*index].cost))
+            rules.sort_unstable_by_key(|rule| {
+                (!is_on_trial(rule), Reverse((rule.budget, rule.cost_or(usual_cost))))
             });
-            indices.dedup_by_key(|index| self.rules[*index].budget);
+            rules.dedup_by_key(|rule| rule.budget);
         }
-        indices
+        rules
     }
 }
 
 impl Budget {
     /// The limits of a tier, or else the default ones, as people read them.
     fn limits(&self, tier: Option<&str>) -> String {
-        let quotas = self.enforcer.plan(tier.unwrap_or_default()).quotas();
+        let quotas = self.on_tier(tier).quotas();
         let mark =
             |name: &str| if self.is_shadow || name.ends_with(TRIAL) { " (shadow)" } else { "" };
         let limits: Vec<_> =
@@ -159,10 +178,14 @@ impl Budget {
         if limits.is_empty() { "unlimited".into() } else { limits.join(", ") }
     }
 
+    pub(crate) fn on_tier(&self, tier: Option<&str>) -> Enforcer {
+        tier.map_or_else(|| self.enforcer.clone(), |tier| self.enforcer.plan(tier))
+    }
+
     /// The key that an operator means: as [`Key::typed`] reads it, or else the value of this budget's key
     /// header, or else text.
     pub fn key<'a>(&self, typed: &'a str) -> Key<'a> {
-        key(self.key.as_ref(), typed)
+        key(self.payers.key_source(), typed)
     }
 }
 

@@ -11,7 +11,6 @@ const MAX_TEXT: usize = 4 << 20;
 pub(crate) enum Source {
     Text,
     File(PathBuf),
-    /// Every version is a row of `weirgate_rules_v1`, and the last is in force.
     #[cfg(feature = "sqlite")]
     Sqlite(sqlx::SqlitePool),
 }
@@ -31,20 +30,7 @@ impl Source {
             Self::Text => Ok(None),
             Self::File(path) => read_file(path).await.map(Some),
             #[cfg(feature = "sqlite")]
-            Self::Sqlite(pool) => {
-                refuse_newer(pool).await?;
-                let latest = sqlx::query_scalar(
-                    "SELECT toml FROM weirgate_rules_v1 ORDER BY revision DESC LIMIT 1",
-                );
-                match latest.fetch_optional(pool).await {
-                    Err(sqlx::Error::Database(error))
-                        if error.message().starts_with("no such table") =>
-                    {
-                        Ok(None)
-                    }
-                    text => text.map_err(RulesError::new),
-                }
-            }
+            Self::Sqlite(pool) => Ok(crate::database::latest(pool).await?.map(|(_, text)| text)),
         }
     }
 
@@ -58,16 +44,7 @@ impl Source {
                 path.display()
             ))),
             #[cfg(feature = "sqlite")]
-            Self::Sqlite(pool) => {
-                refuse_newer(pool).await?;
-                let create = "CREATE TABLE IF NOT EXISTS weirgate_rules_v1 (revision INTEGER PRIMARY KEY, \
-                    saved_at INTEGER NOT NULL DEFAULT (unixepoch()), toml TEXT NOT NULL)";
-                sqlx::query(create).execute(pool).await.map_err(RulesError::new)?;
-                let insert = "INSERT INTO weirgate_rules_v1 (toml) SELECT ? \
-                    WHERE ? = coalesce((SELECT toml FROM weirgate_rules_v1 ORDER BY revision DESC LIMIT 1), '')";
-                let done = sqlx::query(insert).bind(text).bind(based_on).execute(pool).await;
-                Ok(done.map_err(RulesError::new)?.rows_affected() > 0)
-            }
+            Self::Sqlite(pool) => crate::database::add(pool, text, based_on).await,
         }
     }
 }
@@ -89,16 +66,4 @@ async fn read_file(path: &Path) -> Result<String, RulesError> {
             .map_err(|error| failed(&error))?,
     )?;
     String::from_utf8(bytes).map_err(|error| failed(&error))
-}
-
-/// A newer format has a table of its own. Beside it, ours is stale or missing, and must not pass for the rules.
-#[cfg(feature = "sqlite")]
-async fn refuse_newer(pool: &sqlx::SqlitePool) -> Result<(), RulesError> {
-    let newer = "SELECT name FROM sqlite_schema WHERE type = 'table' \
-        AND name GLOB 'weirgate_rules_v*' AND CAST(substr(name, 17) AS INTEGER) > 1";
-    let table: Option<String> =
-        sqlx::query_scalar(newer).fetch_optional(pool).await.map_err(RulesError::new)?;
-    table.map_or(Ok(()), |table| {
-        Err(RulesError::new(format!("these rules are in `{table}`, from a newer version")))
-    })
 }

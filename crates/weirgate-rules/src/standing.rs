@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use weirgate::{StoreError, Usage};
+use weirgate::{Enforcer, Key, StoreError, Usage, Verdict};
 
-use crate::RuleSet;
+use crate::{Budget, RuleSet};
 
 /// What to do to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,8 @@ pub enum Action {
 pub struct Standing {
     /// The budget's name.
     pub budget: &'static str,
-    /// The tier that an override gives the key. One that the app chooses for each request is not known here.
+    /// The tier that an override gives the key; one that the app chooses for each request is not known here.
+    /// An address is counted apart for each tier, and has a further standing for each that it has used.
     pub tier: Option<String>,
     /// Whether a cost of 1 would pass.
     pub allowed: bool,
@@ -40,30 +41,87 @@ pub struct Standing {
 impl RuleSet {
     /// Acts on a key as an operator [typed](crate::Budget::key) it, and tells where it then stands.
     pub async fn act(&self, typed: &str, action: Action) -> Result<Vec<Standing>, StoreError> {
+        let block = self.act_on_block(typed.trim(), action).await?;
         let mut standings = Vec::new();
         for budget in &self.budgets {
             let key = budget.key(typed);
-            let tier = budget.overrides.get(&key.clone().into_owned()).cloned();
-            let enforcer = budget.enforcer.plan(tier.as_deref().unwrap_or_default());
-            match action {
-                Action::Peek => {}
-                Action::Reset => enforcer.reset(&key).await?,
-                Action::Block(span) => enforcer.block(&key, span).await?,
-                Action::Unblock => enforcer.unblock(&key).await?,
+            let tier = budget.payers.override_of(&key);
+            // Listed first, so that a reset knows of the address's limits under every tier.
+            let views = budget.views(key.is_address(), tier);
+            apply(&budget.on_tier(tier), &key, action).await?;
+            for (index, (tier, enforcers)) in views.into_iter().enumerate() {
+                let mut standing = Standing::new(budget, tier);
+                for enforcer in enforcers {
+                    standing.add(&enforcer.peek(&key).await, true)?;
+                }
+                block.iter().try_for_each(|block| standing.add(block, false))?;
+                if index == 0 || standing.usage.iter().any(|usage| usage.used() > Some(0)) {
+                    standings.push(standing);
+                }
             }
-            let verdict = enforcer.peek(&key).await;
-            if let Some(error) = verdict.error() {
-                return Err(error.clone());
-            }
-            standings.push(Standing {
-                budget: enforcer.name(),
-                tier,
-                allowed: verdict.allowed(),
-                blocked: verdict.is_blocked(),
-                retry_after: verdict.retry_after().map(|wait| wait.as_secs_f64().ceil() as u64),
-                usage: verdict.usage().to_vec(),
-            });
         }
         Ok(standings)
+    }
+
+    /// The default budget keeps the block that every route heeds. A bare word may be a header's value on one
+    /// route and the app's own key on another, so it is blocked as both. Returns the block, if there is one.
+    async fn act_on_block(
+        &self,
+        typed: &str,
+        action: Action,
+    ) -> Result<Option<Verdict>, StoreError> {
+        let keys = Key::typed(typed)
+            .ok()
+            .flatten()
+            .map_or_else(|| vec![typed.into(), Key::header(typed)], |key| vec![key]);
+        let (enforcer, mut block) = (&self.budgets[0].enforcer, None);
+        for key in keys {
+            apply(enforcer, &key, if action == Action::Reset { Action::Unblock } else { action })
+                .await?;
+            block = block.or(Some(enforcer.peek(&key).await).filter(Verdict::is_blocked));
+        }
+        Ok(block)
+    }
+}
+
+async fn apply(enforcer: &Enforcer, key: &Key<'_>, action: Action) -> Result<(), StoreError> {
+    match action {
+        Action::Peek => Ok(()),
+        Action::Reset => enforcer.reset(key).await,
+        Action::Block(span) => enforcer.block(key, span).await,
+        Action::Unblock => enforcer.unblock(key).await,
+    }
+}
+
+impl Budget {
+    /// Each tier that a key can have counts under, with the handles that reach them.
+    fn views<'a>(
+        &'a self,
+        is_address: bool,
+        tier: Option<&'a str>,
+    ) -> Vec<(Option<&'a str>, Vec<Enforcer>)> {
+        if !is_address || tier.is_some() {
+            return vec![(tier, vec![self.on_tier(tier)])];
+        }
+        let tiers = [None].into_iter().chain(self.tiers.iter().map(|tier| Some(tier.as_str())));
+        tiers.map(|tier| (tier, self.payers.address_enforcers(tier))).collect()
+    }
+}
+
+impl Standing {
+    fn new(budget: &Budget, tier: Option<&str>) -> Self {
+        let (budget, tier) = (budget.enforcer.name(), tier.map(Into::into));
+        Self { budget, tier, allowed: true, blocked: false, retry_after: None, usage: Vec::new() }
+    }
+
+    fn add(&mut self, verdict: &Verdict, with_usage: bool) -> Result<(), StoreError> {
+        self.allowed &= verdict.allowed();
+        self.blocked |= verdict.is_blocked();
+        let wait = verdict.retry_after().map(|wait| wait.as_secs_f64().ceil() as u64);
+        self.retry_after = self.retry_after.max(wait);
+        if with_usage {
+            self.usage.extend(verdict.usage());
+        }
+        verdict.error().cloned().map_or(Ok(()), Err)
     }
 }

@@ -13,11 +13,15 @@ pub(crate) struct Opened {
     remote: Option<Arc<dyn Store>>,
 }
 
+pub(crate) fn is_memory(url: &str) -> bool {
+    matches!(url.split(':').next(), Some("" | "memory"))
+}
+
 impl Opened {
     pub(crate) async fn move_to(self, url: String) -> Result<Self, ConfigError> {
         let remote: Option<Arc<dyn Store>> = match url.split(':').next() {
             _ if url == self.url => self.remote,
-            Some("" | "memory") => None,
+            _ if is_memory(&url) => None,
             #[cfg(feature = "redis")]
             Some("redis" | "rediss") => Some(Arc::new(weirgate_redis::RedisStore::new(&*url)?)),
             #[cfg(feature = "sql")]

@@ -33,6 +33,9 @@ async fn a_mistake_is_refused_with_its_line_and_a_suggestion() {
             "rule = [{ name = 'a', routes = '/a', limits = '1/s', lockout = '18446744073709551615s 1000ms' }]",
             "invalid lockout",
         ),
+        ("name = ''", "printable ASCII"),
+        ("key = 'global'\naddress_limits = '9/s'", "`address_limits` conflicts with `key`"),
+        ("rule = [{ name = 'a', routes = '/a', address_limits = '9/s' }]", "can set only `cost`"),
         ("secret = hunter2", ""),
         ("proxies = 'hunter2'", "expected a table"),
         ("burst = '20'", "a whole number, with no quotes"),
@@ -135,7 +138,7 @@ async fn a_shadow_rule_leaves_in_force_what_was() {
 #[cfg(feature = "sql")]
 #[tokio::test]
 async fn an_edit_in_an_outage_keeps_what_was_counted_locally() {
-    let text = "store = 'sqlite::memory:'\nlimits = '10/day'";
+    let text = "name = 'shop'\nstore = 'sqlite::memory:'\nlimits = '10/day'";
     // Its table is missing, so every call fails.
     let rules = Rules::loader().text(text).await.unwrap();
     assert_eq!(remaining(&rules).await, Some(9));
@@ -199,6 +202,68 @@ async fn an_operator_reaches_the_key_under_every_budget() {
     }
 }
 
+#[cfg(feature = "sql")]
+#[tokio::test]
+async fn rules_on_a_shared_store_need_a_name() {
+    for (store, is_offline, is_shared) in [
+        ("sqlite::memory:", false, true),
+        ("redis://127.0.0.1", true, true),
+        ("${WEIRGATE_UNSET}", true, true),
+        ("${WEIRGATE_UNSET:-memory}", true, false),
+        ("${WEIRGATE_UNSET:-memory}", false, false),
+    ] {
+        let loader = || if is_offline { Rules::loader().offline() } else { Rules::loader() };
+        let text = format!("limits = '1/s'\nstore = '{store}'");
+        let error = loader().text(&text).await.err().map(|error| error.to_string());
+        assert_eq!(
+            error.is_some_and(
+                |error| error.starts_with("line 2: rules on a shared store need a `name`")
+            ),
+            is_shared
+        );
+        assert!(loader().text(format!("name = 'shop'\n{text}")).await.is_ok());
+    }
+}
+
+#[tokio::test]
+async fn a_rules_enforcer_spends_its_budget_and_follows_changes() {
+    let text = "limits = '9/day'\nrule = [
+        { name = 'login', routes = '/login', limits = '5/day', tiers.pro = '50/day' },
+        { name = 'export', routes = '/export', cost = 4 },
+    ]";
+    let rules = Rules::loader().text(text).await.unwrap();
+    assert!(rules.enforcer("missing").is_none());
+    assert!(rules.enforcer("export").unwrap().enforce("alice", 2).await.allowed());
+    assert_eq!(remaining(&rules).await, Some(6));
+
+    let login = rules.enforcer("login").unwrap();
+    let pro = login.plan("pro");
+    assert_eq!(login.enforce("alice", 1).await.remaining(), Some(4));
+    rules.save(&text.replace('5', "7"), text).await.unwrap();
+    assert_eq!(
+        [login.enforce("alice", 1).await.remaining(), pro.peek("alice").await.remaining()],
+        [Some(5), Some(68)]
+    );
+}
+
+#[tokio::test]
+async fn limits_keep_the_names_that_their_counts_are_stored_under() {
+    for (period, name) in [
+        ("s", "1s"),
+        ("90s", "1m 30s"),
+        ("1500ms", "1s 500ms"),
+        ("36h", "1day 12h"),
+        ("week", "7days"),
+        ("30d 2h", "30days 2h"),
+        ("1y", "365days 6h"),
+        ("month", "month"),
+        ("3 months", "3months"),
+    ] {
+        let rules = Rules::loader().text(format!("limits = '5/{period}'")).await.unwrap();
+        assert_eq!(rules.enforcer("default").unwrap().quotas()[0].0, name);
+    }
+}
+
 #[cfg(feature = "sqlite")]
 mod formats {
     use sqlx::{Connection, SqliteConnection};
@@ -220,6 +285,20 @@ mod formats {
         let (_file, rules) = first_format().await;
         assert_eq!(remaining(&rules).await, Some(19));
         assert_eq!(rules.current().budgets()[1].enforcer.peek("alice").await.limit(), Some(5));
+    }
+
+    #[cfg(feature = "sql")]
+    #[tokio::test]
+    async fn rules_of_the_first_format_get_the_name_default_and_can_be_edited() {
+        let (file, rules) = first_format().await;
+        let text = rules.current().text().to_owned();
+        assert!(text.starts_with("name = \"default\"\nlimits = '20/day'"), "{text}");
+        let shared = format!("store = 'sqlite::memory:'\n{text}");
+        rules.save(&shared, &text).await.unwrap();
+        assert_eq!(Rules::loader().sqlite(&file, OTHER).await.unwrap().current().text(), shared);
+
+        rules.save(OTHER, &shared).await.unwrap();
+        assert_eq!(Rules::loader().sqlite(&file, "").await.unwrap().current().text(), OTHER);
     }
 
     #[tokio::test]

@@ -69,9 +69,9 @@ where
                 Step::Miss(Some(slot)) => {
                     keep(slot, limited.call(request).await?.map_into_boxed_body()).await
                 }
-                Step::Hit(stored, pass) => {
+                Step::Hit(stored, verdict) => {
                     let mut quota = Vec::new();
-                    pass.write_headers(&mut quota);
+                    verdict.write_headers(&mut quota);
                     let mut response = HttpResponse::Ok();
                     for field in stored.fields::<HeaderName, HeaderValue>() {
                         response.append_header(field);

@@ -121,11 +121,11 @@ impl<T: Transport, S> CachedService<T, S> {
             body: &bytes,
         };
         let response = match self.front.ask(claim, &head, asked).await {
-            Step::Hit(stored, pass) => {
+            Step::Hit(stored, verdict) => {
                 let mut response = Response::new(rebuild(&stored.body));
                 *response.headers_mut() =
                     stored.fields::<HeaderName, HeaderValue>().collect::<HeaderMap>();
-                pass.write_headers(response.headers_mut());
+                verdict.write_headers(response.headers_mut());
                 response
             }
             Step::Miss(slot) => {

@@ -26,6 +26,7 @@ pub(crate) trait Database: Send + Sync {
     fn write<'a>(&'a self, rows: &'a [Row]) -> Outcome<'a, Vec<bool>>;
     fn sweep(&self, before: i64) -> Outcome<'_, ()>;
     fn limited(&self, now: i64, most: i64) -> Outcome<'_, Vec<LimitedRow>>;
+    #[cfg(feature = "testing")]
     fn clear(&self) -> Outcome<'_, ()>;
 }
 

@@ -39,6 +39,7 @@ macro_rules! database {
                 Box::pin(query.bind(now).bind(most).fetch_all(self))
             }
 
+            #[cfg(feature = "testing")]
             fn clear(&self) -> Outcome<'_, ()> {
                 Box::pin(async move { sqlx::query("DELETE FROM weirgate_counts").execute(self).await.map(drop) })
             }

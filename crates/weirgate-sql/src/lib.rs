@@ -35,7 +35,7 @@ use ledger::Table;
 pub use row::Limited;
 #[doc(no_inline)]
 pub use sqlx;
-use weirgate::store::{Batcher, BoxFuture, Call, Optimistic, Reply, Store};
+use weirgate::store::{Batcher, BoxFuture, Call, Calls, Optimistic, Replies, Reply, Store};
 use weirgate::{ConfigError, StoreError};
 
 const NAME: &str = "sql";
@@ -118,10 +118,19 @@ impl Store for SqlStore {
         Box::pin(self.0.execute(call))
     }
 
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        Box::pin(self.0.execute_all(calls))
+    }
+
+    fn id(&self) -> Option<usize> {
+        Some(self.0.id())
+    }
+
     fn warm_up(&self, _: &Call) -> Duration {
         self.table().warm_up()
     }
 
+    #[cfg(feature = "testing")]
     fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async { self.table().database.clear().await.map_err(database::failure) })
     }

@@ -34,25 +34,24 @@ pub(crate) const COLUMNS: [&str; 10] = [
 ];
 
 impl Row {
-    pub(crate) fn new(Change { call, before, after, now }: &Change<'_>) -> Self {
-        let standing = after.clone().apply(&call.to_peek(), *now);
+    pub(crate) fn new(Change { call, before, after, now, .. }: &Change<'_>) -> Self {
+        let standing = after.clone().apply(&call.to_peek(1), *now);
         let enforced = call
             .counters()
             .iter()
-            .zip(&standing.decisions)
+            .zip(&standing.counters)
             .filter(|(counter, _)| !counter.is_shadow());
-        let tightest = enforced.min_by_key(|(counter, decision)| {
-            counter.quota().capacity().saturating_sub(decision.used)
-        });
+        let tightest = enforced
+            .min_by_key(|(counter, own)| counter.quota().capacity().saturating_sub(own.used));
         let millis = |micros: u64| micros.div_ceil(1_000) as i64;
         Self {
             limiter: call.enforcer(),
             caller: call.key().plain().map(Into::into),
             limit_name: tightest.map(|(counter, _)| counter.name()),
-            used: tightest.map_or(0, |(_, decision)| decision.used as i64),
+            used: tightest.map_or(0, |(_, own)| own.used as i64),
             capacity: tightest.map_or(0, |(counter, _)| counter.quota().capacity() as i64),
             limited_until: match standing.fits_at {
-                _ if standing.admitted => 0,
+                _ if standing.fits => 0,
                 Reply::NEVER => millis(after.expires()),
                 time => millis(time),
             },

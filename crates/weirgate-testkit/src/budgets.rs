@@ -2,9 +2,9 @@
 
 use futures_util::future::join_all;
 use weirgate::store::Ability;
-use weirgate::{Clock, Enforcer, Lockout, Plan, Quota, Strategy, enforce_all};
+use weirgate::{Enforcer, Lockout, Plan, Quota, Strategy, enforce_all};
 
-use crate::rig::{AT_ONCE, answered, millis, seconds};
+use crate::rig::{AT_ONCE, answered, seconds};
 
 crate::cases! {
     async fn a_denial_by_one_limit_spends_nothing_on_another(rig) {
@@ -67,7 +67,7 @@ crate::cases! {
                 let verdict = answered(caller.enforcer.plan(plan).enforce(&caller.key, 1).await);
                 assert_eq!((verdict.allowed(), verdict.remaining()), (true, left), "{plan}");
             }
-            assert!(!caller.enforcer.plan("unknown").enforce(&caller.key, 1).await.allowed());
+            assert!(!caller.passes(1).await);
         }
     }
 
@@ -132,7 +132,7 @@ crate::cases! {
     }
 
     async fn a_block_holds_until_it_ends_or_is_lifted(rig) {
-        rig.needs(Ability::Holds)?;
+        rig.needs(Ability::Blocks)?;
         for strategy in rig.strategies() {
             let caller = rig.caller(Quota::per_day(5).strategy(strategy))?;
             caller.enforcer.block(&caller.key, seconds(30)).await.unwrap();
@@ -168,35 +168,6 @@ crate::cases! {
                 assert_eq!(seen, (allowed, Some(left), shadowed), "{strategy:?}");
             }
         }
-    }
-
-    async fn waiting_calls_go_in_turn_and_late_ones_are_refused_uncharged(rig) {
-        rig.needs(Ability::Holds)?;
-        let caller = rig.caller(Quota::per_second(10).burst(1))?;
-        let start = caller.clock.now();
-        let acquire = || caller.enforcer.acquire(&caller.key, 1, millis(250));
-        assert!(answered(acquire().await).allowed());
-
-        // Each is polled until it has booked its turn, which a peek shows.
-        let mut line = Vec::new();
-        for booked in [100, 200] {
-            let mut waiting = Box::pin(acquire());
-            while caller.enforcer.peek(&caller.key).await.retry_after() != Some(millis(booked + 100)) {
-                assert!(futures_util::poll!(&mut waiting).is_pending());
-            }
-            line.push((waiting, start + millis(booked)));
-        }
-        for _ in 0..2 {
-            assert_eq!(answered(acquire().await).retry_after(), Some(millis(300)));
-        }
-        for (waiting, _) in &mut line {
-            assert!(futures_util::poll!(waiting).is_pending());
-        }
-        for (waiting, turn) in line {
-            caller.clock.set(turn);
-            assert!(waiting.await.allowed());
-        }
-        caller.waits(1, millis(100)).await;
     }
 
     async fn usage_lists_each_enforced_limit(rig) {

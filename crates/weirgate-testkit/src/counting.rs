@@ -128,7 +128,7 @@ crate::cases! {
 
     async fn the_slowest_and_fastest_rates_do_not_drift(rig) {
         let year = seconds(365 * 86_400);
-        let slow = rig.caller(Quota::new(1, year))?;
+        let slow = rig.caller(Quota::new(1, year).burst(1))?;
         assert!(slow.passes(1).await);
         slow.waits(1, year).await;
 
@@ -139,7 +139,7 @@ crate::cases! {
         }
 
         // The budget times the period is far past what a double holds.
-        let tokens = rig.caller(Quota::per_day(999_999_999_989))?;
+        let tokens = rig.caller(Quota::per_day(999_999_999_989).burst(999_999_999_989))?;
         assert!(tokens.passes(999_999_999_989).await);
         tokens.clock.advance(seconds(1));
         assert_eq!(tokens.remaining().await, Some(999_999_999_989 / 86_400));

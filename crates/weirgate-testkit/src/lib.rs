@@ -15,7 +15,9 @@ mod budgets;
 mod counting;
 mod isolation;
 mod rig;
+mod settling;
 mod timeline;
+mod waiting;
 
 use std::panic::AssertUnwindSafe;
 
@@ -69,8 +71,15 @@ pub async fn check_briefly(store: impl Store) -> Report {
 
 async fn run(rig: Rig) -> Report {
     let (mut report, mut failed) = (Report::default(), Vec::new());
-    for (name, case) in
-        [counting::CASES, budgets::CASES, isolation::CASES, timeline::CASES].concat()
+    for (name, case) in [
+        counting::CASES,
+        budgets::CASES,
+        settling::CASES,
+        waiting::CASES,
+        isolation::CASES,
+        timeline::CASES,
+    ]
+    .concat()
     {
         match AssertUnwindSafe(case(&rig)).catch_unwind().await {
             Ok(Ok(())) => report.passed.push(name),

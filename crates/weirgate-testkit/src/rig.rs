@@ -1,13 +1,16 @@
 //! What every case stands on: the store, and callers with a clock of their own.
 
 use std::any::Any;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use weirgate::store::{Ability, Store};
+use weirgate::store::{Ability, BoxFuture, Call, Calls, Replies, Reply, Store};
 use weirgate::{
-    ConfigErrorKind, Enforcer, EnforcerBuilder, Fail, ManualClock, MemoryStore, Quota, Strategy,
-    Verdict,
+    ConfigErrorKind, Enforcer, EnforcerBuilder, Fail, ManualClock, MemoryStore, Quota, StoreError,
+    Strategy, Verdict,
 };
 
 const STRATEGIES: [Strategy; 6] = [
@@ -23,7 +26,7 @@ const STRATEGIES: [Strategy; 6] = [
 pub(crate) struct Skipped;
 
 pub(crate) struct Rig {
-    store: Arc<dyn Store>,
+    store: Arc<Watched>,
     /// Kept apart, so that an enforcer takes its direct path to it.
     memory: Option<MemoryStore>,
     /// What the longest cases divide their length by.
@@ -33,7 +36,11 @@ pub(crate) struct Rig {
 impl Rig {
     pub(crate) fn new(store: impl Store, brevity: usize) -> Self {
         let memory = (&store as &dyn Any).downcast_ref().cloned();
-        Self { store: Arc::new(store), memory, brevity }
+        Self {
+            store: Arc::new(Watched { store: Box::new(store), calls: Arc::default() }),
+            memory,
+            brevity,
+        }
     }
 
     pub(crate) fn has(&self, ability: Ability) -> bool {
@@ -60,6 +67,18 @@ impl Rig {
 
     pub(crate) fn caller_with(&self, builder: EnforcerBuilder) -> Result<Caller, Skipped> {
         let clock = ManualClock::new();
+        Ok(Caller {
+            enforcer: self.enforcer(builder, &clock)?,
+            clock,
+            key: format!("{:x}", fastrand::u128(..)),
+        })
+    }
+
+    pub(crate) fn enforcer(
+        &self,
+        builder: EnforcerBuilder,
+        clock: &ManualClock,
+    ) -> Result<Enforcer, Skipped> {
         let builder =
             builder.clock(clock.clone()).fail(Fail::Closed).deadline(seconds(3_600 * 24 * 365));
         let builder = match &self.memory {
@@ -67,12 +86,53 @@ impl Rig {
             None => builder.store(self.store.clone()),
         };
         match builder.build() {
-            Ok(enforcer) => {
-                Ok(Caller { enforcer, clock, key: format!("{:x}", fastrand::u128(..)) })
-            }
+            Ok(enforcer) => Ok(enforcer),
             Err(error) if error.kind() == ConfigErrorKind::Unsupported => Err(Skipped),
             Err(error) => panic!("{error}"),
         }
+    }
+
+    /// Drives `future` until it ends, or until it and all else have nothing under way in the store.
+    pub(crate) async fn until_idle<F: Future + Unpin>(&self, future: &mut F) -> Option<F::Output> {
+        poll_fn(|context| match Pin::new(&mut *future).poll(context) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending if Arc::strong_count(&self.store.calls) == 1 => Poll::Ready(None),
+            Poll::Pending => {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    /// Waits for what was dropped to finish in the background.
+    pub(crate) async fn idle(&self) {
+        self.until_idle(&mut std::future::pending::<()>()).await;
+    }
+}
+
+/// The store under test. Each call that is under way holds a clone of `calls`.
+struct Watched {
+    store: Box<dyn Store>,
+    calls: Arc<()>,
+}
+
+impl Store for Watched {
+    fn name(&self) -> &'static str {
+        self.store.name()
+    }
+
+    fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
+        self.store.execute(call)
+    }
+
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        let (under_way, replies) = (self.calls.clone(), self.store.execute_all(calls));
+        Box::pin(async move { (replies.await, under_way).0 })
+    }
+
+    fn supports(&self, ability: Ability) -> bool {
+        self.store.supports(ability)
     }
 }
 

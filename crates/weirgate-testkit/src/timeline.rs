@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use weirgate::store::Ability;
-use weirgate::{Clock, Enforcer, EnforcerBuilder, Lockout, Plan, Quota, Strategy, Verdict};
+use weirgate::{
+    Clock, Enforcer, EnforcerBuilder, Lockout, Plan, Quota, Strategy, Verdict, enforce_all,
+};
 
 use crate::rig::{Rig, TICK, answered};
 
@@ -18,14 +21,15 @@ crate::cases! {
             let mut rng = Rng::with_seed(seed);
             let most = if rig.has(Ability::SeveralLimits) { 3 } else { 1 };
             let quotas: Vec<_> = (0..rng.usize(..=most).max(1)).map(|_| quota(rig, &mut rng)).collect();
-            let locks_out = rig.has(Ability::Holds) && rng.u8(..4) == 0;
+            let locks_out = rig.has(Ability::Blocks) && rng.u8(..4) == 0;
+            let waits = rig.has(Ability::Blocks) && rng.bool();
             let shadows_last = quotas.len() > 1 && rng.bool();
 
             let caller = rig.caller_with(builder(&quotas, shadows_last, locks_out))?;
             let memory = builder(&quotas, shadows_last, locks_out).clock(caller.clock.clone());
             let enforcers = [caller.enforcer, memory.build().unwrap()];
             let (key, clock) = (&caller.key, &caller.clock);
-            let mut reservations = Vec::new();
+            let (mut reservations, mut line) = (Vec::new(), Vec::new());
 
             for step in 0..STEPS {
                 let sized_by = quotas[rng.usize(..quotas.len())];
@@ -34,10 +38,10 @@ crate::cases! {
                 let span = Duration::from_micros(rng.u64(..=period(sized_by)) >> rng.u32(..8));
                 let mut verdicts = Vec::new();
 
-                match rng.u8(..20) {
+                match rng.u8(..26) {
                     0..=3 => clock.advance(span),
                     4 => clock.set(clock.now() - span / 4),
-                    5 | 6 if rig.has(Ability::Adjustments) => {
+                    5 | 6 | 20 if rig.has(Ability::Adjustments) => {
                         let [ours, theirs] = &enforcers;
                         match (ours.reserve(key, cost).await, theirs.reserve(key, cost).await) {
                             (Ok(ours), Ok(theirs)) => reservations.push([ours, theirs]),
@@ -50,17 +54,39 @@ crate::cases! {
                             verdicts.push(reservation.settle(actual).await);
                         }
                     }
+                    21 | 22 if waits => {
+                        line.push(enforcers.each_ref().map(|enforcer| enforcer.acquire(key, cost, span * 3).boxed()));
+                    }
+                    23 if !line.is_empty() => drop(line.remove(rng.usize(..line.len()))),
+                    24 | 25 if rig.has(Ability::Adjustments) && !locks_out && !waits => {
+                        let other = format!("{key}-other");
+                        let mut outcomes = Vec::new();
+                        for enforcer in &enforcers {
+                            let both = [enforcer.charge(key, cost), enforcer.charge(&other, most / 2)];
+                            outcomes.push(answered(enforce_all(both).await).outcome());
+                        }
+                        assert_eq!(outcomes[0], outcomes[1], "seed {seed}, step {step}");
+                    }
                     choice => {
                         for enforcer in &enforcers {
                             match choice {
                                 9 if rig.has(Ability::Adjustments) => enforcer.refund(key, cost).await.unwrap(),
-                                10 if rig.has(Ability::Holds) => enforcer.block(key, span * (step as u32 % 2)).await.unwrap(),
+                                10 if rig.has(Ability::Blocks) => enforcer.block(key, span * (step as u32 % 2)).await.unwrap(),
                                 11 if rig.has(Ability::Adjustments) && step % 3 == 0 => enforcer.reset(key).await.unwrap(),
                                 12 => enforcer.set_quota(plan(&quotas, shadows_last, step as u64 % 3 + 1)).unwrap(),
                                 _ => verdicts.push(enforcer.enforce(key, cost).await),
                             }
                         }
                     }
+                }
+                rig.idle().await;
+                for [mut ours, mut theirs] in std::mem::take(&mut line) {
+                    match (rig.until_idle(&mut ours).await, rig.until_idle(&mut theirs).await) {
+                        (None, None) => line.push([ours, theirs]),
+                        (Some(ours), Some(theirs)) => verdicts.extend([ours, theirs]),
+                        other => panic!("seed {seed}, step {step}: only one went: {other:?}"),
+                    }
+                    rig.idle().await;
                 }
                 for enforcer in &enforcers {
                     verdicts.push(enforcer.peek(key).await);
@@ -73,6 +99,8 @@ crate::cases! {
                     clock.advance(wait - TICK * rng.u32(..2));
                 }
             }
+            drop((reservations, line));
+            rig.idle().await;
         }
     }
 }
@@ -102,6 +130,7 @@ fn period(quota: Quota) -> u64 {
     match quota.period() {
         weirgate::Period::Span(span) => span.as_micros() as u64,
         weirgate::Period::Months(months) => u64::from(months) * 31 * 86_400_000_000,
+        other => panic!("no timeline has the period {other:?}"),
     }
 }
 

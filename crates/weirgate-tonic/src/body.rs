@@ -11,7 +11,7 @@ use weirgate::gate::Pass;
 use weirgate::store::BoxFuture;
 
 use crate::Tonic;
-use crate::transport::code;
+use crate::status::code;
 
 pub(crate) struct Followed {
     body: Body,
@@ -49,7 +49,7 @@ impl http_body::Body for Followed {
                 return Poll::Ready(Some(Ok(frame)));
             };
             self.settling = Some(Box::pin(async move {
-                pass.settle(code).await;
+                pass.settle(code, false).await;
                 frame
             }));
         }

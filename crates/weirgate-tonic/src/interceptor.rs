@@ -27,19 +27,7 @@ impl RateLimitInterceptor {
     /// Fails if `limit` has an option that only the layer can honour.
     pub fn new(mut limit: RateLimit) -> Result<Self, ConfigError> {
         let gate = limit.gate_mut().clone();
-        let needs_layer = [
-            (gate.may_wait(), "store` or `plan_lookup", "wait"),
-            (gate.follows_responses(), "count_if` or `in_flight", "see responses"),
-            (gate.reads_paths(), "route_cost` or `exempt_paths", "see the method"),
-        ];
-        match needs_layer.into_iter().find(|(is_set, ..)| *is_set) {
-            Some((_, options, need)) => Err(ConfigError::conflict(
-                "interceptor",
-                options,
-                format!("an interceptor cannot {need}; use the layer"),
-            )),
-            None => Ok(Self(gate)),
-        }
+        gate.check_for_interceptor().map(|()| Self(gate))
     }
 }
 
@@ -51,7 +39,7 @@ impl Interceptor for RateLimitInterceptor {
             return Err(Status::unavailable("an interceptor cannot wait"));
         };
         let pass = decision.map_err(|refusal| crate::status(&refusal))?;
-        if let Some(admission) = self.0.admission(&pass, || head.extensions.remove()) {
+        if let Some(admission) = pass.admission(|| head.extensions.remove()) {
             head.extensions.insert(admission);
         }
         Ok(Request::from_parts(MetadataMap::from_headers(head.headers), head.extensions, ()))

@@ -24,13 +24,13 @@ pub fn status(refusal: &Refusal) -> Status {
             fields.append(name, value);
         }
     }
-    verdict.write_headers(&mut fields);
+    refusal.write_quota_headers(&mut fields);
 
     if verdict.outcome() == Outcome::Limited {
         // A negative pushback tells the client never to retry.
         let millis = verdict.retry_after().map(|wait| wait.as_micros().div_ceil(1_000));
         let pushback = millis.map_or(-1, |millis| i32::try_from(millis).unwrap_or(i32::MAX));
-        fields.insert("grpc-retry-pushback-ms", pushback.into());
+        fields.entry("grpc-retry-pushback-ms").or_insert(pushback.into());
         if let Some(wait) = verdict.retry_after() {
             details.set_retry_info(Some(wait));
         }
@@ -38,10 +38,14 @@ pub fn status(refusal: &Refusal) -> Status {
             details.add_quota_failure_violation(name, refusal.to_string());
         }
     }
-    Status::with_error_details_and_metadata(
-        code,
-        refusal.message(),
-        details,
-        MetadataMap::from_headers(fields),
-    )
+    let metadata = MetadataMap::from_headers(fields);
+    let mut status =
+        Status::with_error_details_and_metadata(code, refusal.message(), details, metadata);
+    // The limiters outside give their charges back when they find this.
+    status.set_source(std::sync::Arc::new(refusal.clone()));
+    status
+}
+
+pub(crate) fn code(fields: &HeaderMap) -> Option<Code> {
+    fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
 }

@@ -1,10 +1,11 @@
 //! How the gate reads tonic's calls and writes its responses.
 
+use std::error::Error;
 use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Extensions, HeaderMap, Response};
+use http::{Extensions, Response};
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
@@ -14,6 +15,7 @@ use weirgate::gate::{Framework, Pass};
 use weirgate_tower::{Respond, Transport};
 
 use crate::body::Followed;
+use crate::status::code;
 
 /// Marks a gate as tonic's.
 #[derive(Debug)]
@@ -56,9 +58,7 @@ impl Transport for Tonic {
 
 impl<B> Respond<B> for Tonic
 where
-    B: http_body::Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
-        + Send
-        + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
     type Body = Body;
 
@@ -70,19 +70,22 @@ where
         code(response.headers())
     }
 
+    fn is_refusal(response: &Response<B>) -> bool {
+        let cause = response.extensions().get::<Status>().and_then(Error::source);
+        cause.is_some_and(|cause| cause.is::<Refusal>())
+    }
+
     #[inline(always)]
     fn finish(mut response: Response<B>, pass: Pass<Self>) -> Response<Body> {
         pass.write_headers(response.headers_mut());
-        if pass.follows_response() && code(response.headers()).is_none() {
+        if (pass.needs_settling(false) || pass.permits().is_some())
+            && code(response.headers()).is_none()
+        {
             response.map(|body| Body::new(Followed::new(Body::new(body), pass)))
         } else {
             response.map(Body::new)
         }
     }
-}
-
-pub(crate) fn code(fields: &HeaderMap) -> Option<Code> {
-    fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
 }
 
 /// All that interceptors and handlers know of a call's head.

@@ -8,9 +8,10 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 use weirgate::Refusal;
-use weirgate::gate::{Gate, Pass, Ruling};
+use weirgate::gate::{Gate, Pass, Pending};
 use weirgate::store::BoxFuture;
 
+use crate::upgrade::keep_in_flight;
 use crate::{Respond, Transport};
 
 const POLLED_AGAIN: &str = "a response future was polled after it was ready";
@@ -24,56 +25,41 @@ pin_project! {
     }
 }
 
+type Decision<T> = Result<Pass<T>, Refusal>;
+
 enum Stage<T: Transport, S, B, R> {
-    Deciding(Box<Waiting<T, S, B>>),
+    Deciding(BoxFuture<'static, (Decision<T>, Parts)>, Box<(S, B)>),
     Refused(Refusal),
     Serving(Option<Pass<T>>),
     Settling(BoxFuture<'static, Pass<T>>, Box<R>),
 }
 
-/// A request that waits for the store.
-struct Waiting<T: Transport, S, B> {
-    ruling: BoxFuture<'static, Ruling<'static>>,
-    gate: Gate<T>,
-    inner: S,
-    head: Parts,
-    body: B,
-}
-
 impl<T: Transport, S: Service<Request<B>>, B> ResponseFuture<T, S, B> {
     pub(crate) fn deciding(
-        ruling: BoxFuture<'static, Ruling<'static>>,
         gate: Gate<T>,
+        pending: Pending,
         inner: S,
         head: Parts,
         body: B,
     ) -> Self {
-        Self {
-            response: None,
-            stage: Stage::Deciding(Box::new(Waiting { ruling, gate, inner, head, body })),
-        }
+        let decision = Box::pin(async move { (gate.resume(&head, pending).await, head) });
+        Self { response: None, stage: Stage::Deciding(decision, Box::new((inner, body))) }
     }
 
     #[inline(always)]
-    pub(crate) fn decided(
-        decision: Result<Pass<T>, Refusal>,
-        gate: &Gate<T>,
-        inner: &mut S,
-        mut head: Parts,
-        body: B,
-    ) -> Self {
-        match decision {
-            Err(refusal) => Self { response: None, stage: Stage::Refused(refusal) },
-            Ok(pass) => {
-                if let Some(admission) = gate.admission(&pass, || head.extensions.remove()) {
-                    head.extensions.insert(admission);
-                }
-                Self {
-                    response: Some(inner.call(Request::from_parts(head, body))),
-                    stage: Stage::Serving(Some(pass)),
-                }
-            }
+    pub(crate) fn decided(decision: Decision<T>, inner: &mut S, mut head: Parts, body: B) -> Self {
+        let pass = match decision {
+            Ok(pass) => pass,
+            Err(refusal) => return Self { response: None, stage: Stage::Refused(refusal) },
+        };
+        if let Some(admission) = pass.admission(|| head.extensions.remove()) {
+            head.extensions.insert(admission);
         }
+        if let Some(permits) = pass.permits() {
+            keep_in_flight(&mut head.extensions, permits);
+        }
+        let response = Some(inner.call(Request::from_parts(head, body)));
+        Self { response, stage: Stage::Serving(Some(pass)) }
     }
 }
 
@@ -93,11 +79,12 @@ where
         };
         let response = ready!(response.poll(context))?;
         let mut pass = pass.take().expect(POLLED_AGAIN);
-        if pass.needs_status()
+        let is_refusal = T::is_refusal(&response);
+        if pass.needs_settling(is_refusal)
             && let Some(status) = T::status(&response)
         {
             let settled = async move {
-                pass.settle(status).await;
+                pass.settle(status, is_refusal).await;
                 pass
             };
             *this.stage = Stage::Settling(Box::pin(settled), Box::new(response));
@@ -120,17 +107,10 @@ where
         let stage = self.as_mut().project().stage;
         match std::mem::replace(stage, Stage::Serving(None)) {
             Stage::Refused(refusal) => return Poll::Ready(Ok(T::refuse(refusal))),
-            Stage::Deciding(mut waiting) => match waiting.ruling.as_mut().poll(context) {
-                Poll::Pending => *stage = Stage::Deciding(waiting),
-                Poll::Ready(ruling) => {
-                    let Waiting { gate, mut inner, head, body, .. } = *waiting;
-                    self.set(Self::decided(
-                        gate.resume(&head, ruling),
-                        &gate,
-                        &mut inner,
-                        head,
-                        body,
-                    ));
+            Stage::Deciding(mut decision, mut rest) => match decision.as_mut().poll(context) {
+                Poll::Pending => *stage = Stage::Deciding(decision, rest),
+                Poll::Ready((decision, head)) => {
+                    self.set(Self::decided(decision, &mut rest.0, head, rest.1));
                     return self.poll(context);
                 }
             },

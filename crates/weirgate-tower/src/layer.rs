@@ -1,8 +1,8 @@
 //! The layer and its service.
 
-use std::fmt;
 use std::task::{Context, Poll};
 
+use derive_where::derive_where;
 use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -13,6 +13,7 @@ use crate::{Respond, ResponseFuture, Transport};
 
 /// Limits each client address, unless its [`Options`] say otherwise. Clones share one budget, as do all
 /// the services that it wraps.
+#[derive_where(Clone, Debug)]
 pub struct RateLimitLayer<T: Transport>(Gate<T>);
 
 impl<T: Transport> RateLimitLayer<T> {
@@ -40,6 +41,7 @@ impl<T: Transport, S> Layer<S> for RateLimitLayer<T> {
 }
 
 /// A service behind a [`RateLimitLayer`].
+#[derive_where(Clone, Debug; S)]
 pub struct RateLimitService<T: Transport, S> {
     gate: Gate<T>,
     inner: S,
@@ -63,40 +65,13 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
         match self.gate.start(&head) {
-            Step::Done(decision) => {
-                ResponseFuture::decided(decision, &self.gate, &mut self.inner, head, body)
-            }
-            Step::Pending(ruling) => {
+            Step::Done(decision) => ResponseFuture::decided(decision, &mut self.inner, head, body),
+            Step::Pending(pending) => {
                 // The call must go to the service that was polled ready, not to a fresh clone.
                 let fresh = self.inner.clone();
                 let ready = std::mem::replace(&mut self.inner, fresh);
-                ResponseFuture::deciding(ruling, self.gate.clone(), ready, head, body)
+                ResponseFuture::deciding(self.gate.clone(), pending, ready, head, body)
             }
         }
-    }
-}
-
-impl<T: Transport> Clone for RateLimitLayer<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T: Transport, S: Clone> Clone for RateLimitService<T, S> {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self { gate: self.gate.clone(), inner: self.inner.clone() }
-    }
-}
-
-impl<T: Transport> fmt::Debug for RateLimitLayer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RateLimit").field(&self.0).finish()
-    }
-}
-
-impl<T: Transport, S: fmt::Debug> fmt::Debug for RateLimitService<T, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RateLimitService").field(&self.gate).field(&self.inner).finish()
     }
 }

@@ -12,15 +12,16 @@
 //! one budget. For axum, tonic or Lambda, use their own adapters, which know where to find it.
 
 mod future;
-mod hyper;
 mod layer;
 mod limits;
+mod plain;
 mod transport;
+mod upgrade;
 
 pub use future::ResponseFuture;
-pub use hyper::{Http, ResponseBody};
 pub use layer::{RateLimitLayer, RateLimitService};
 pub use limits::Limits;
+pub use plain::{Http, ResponseBody};
 pub use transport::{Respond, Transport, header_lines};
 #[doc(no_inline)]
 pub use weirgate::prelude::*;

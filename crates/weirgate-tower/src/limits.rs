@@ -1,6 +1,5 @@
 //! What a handler is told.
 
-use std::fmt;
 use std::ops::Deref;
 
 use http::request::Parts;
@@ -10,21 +9,22 @@ use weirgate::gate::{Admission, Answer};
 use crate::Transport;
 
 /// What the limiters that a request passed have to tell its handler. See [`Admission`] for the rest.
+#[derive_where::derive_where(Debug)]
 pub struct Limits<T: Transport> {
     admission: Admission<T>,
+    /// It may hold credentials.
+    #[derive_where(skip)]
     head: Option<Box<Parts>>,
 }
 
 impl<T: Transport> Limits<T> {
     /// For adapters: finds the admission in `extensions`, and calls `head` only if it will be needed.
-    #[doc(hidden)]
     pub fn find(extensions: &Extensions, head: impl FnOnce() -> Parts) -> Option<Self> {
         let admission = extensions.get::<Admission<T>>()?.clone();
         Some(Self { head: admission.needs_request().then(|| Box::new(head())), admission })
     }
 
     /// For adapters: [`find`](Self::find), in a whole request.
-    #[doc(hidden)]
     pub fn of<B>(request: &Request<B>) -> Option<Self> {
         Self::find(request.extensions(), || {
             let (mut head, ()) = Request::new(()).into_parts();
@@ -47,11 +47,5 @@ impl<T: Transport> Deref for Limits<T> {
 
     fn deref(&self) -> &Admission<T> {
         &self.admission
-    }
-}
-
-impl<T: Transport> fmt::Debug for Limits<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.admission.fmt(f)
     }
 }

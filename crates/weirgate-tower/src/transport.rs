@@ -3,7 +3,7 @@
 use http::request::Parts;
 use http::{HeaderValue, Response};
 use weirgate::Refusal;
-use weirgate::gate::{Framework, Pass};
+use weirgate::gate::{Framework, Pass, RefusalMark};
 
 /// A framework whose requests are those of `http` 1. Users' closures get the request's head.
 pub trait Transport: for<'r> Framework<Request<'r> = Parts> {
@@ -25,12 +25,17 @@ pub trait Respond<B>: Transport {
     /// The response's status, unless only its trailers will tell.
     fn status(response: &Response<B>) -> Option<Self::Status>;
 
+    /// Whether the response is the refusal of a limiter further in.
+    #[inline]
+    fn is_refusal(response: &Response<B>) -> bool {
+        response.extensions().get::<RefusalMark>().is_some()
+    }
+
     /// Finishes the pass on the service's response. The pass is settled if the status was known.
     fn finish(response: Response<B>, pass: Pass<Self>) -> Response<Self::Body>;
 }
 
 /// [`Framework::header_lines`] for any transport.
-#[doc(hidden)]
 #[inline]
 pub fn header_lines<'a>(
     head: &'a Parts,

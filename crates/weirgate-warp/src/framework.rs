@@ -40,6 +40,7 @@ impl Framework for Warp {
     type Request<'r> = Head;
     type Status = StatusCode;
 
+    const HIDES_UPGRADES: Option<&'static str> = Some("warp");
     const NO_PEER_ADVICE: &'static str = "serve the routes with `warp::serve` on a TCP socket, or say which proxies to trust with `trust`";
 
     #[inline]

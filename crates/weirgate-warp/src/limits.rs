@@ -12,7 +12,7 @@ use warp::reject::Reject;
 use warp::reply::Response;
 use warp::{Filter, Rejection, Reply};
 use weirgate::Refusal;
-use weirgate::gate::{Admission, Answer, Gate, Pass};
+use weirgate::gate::{Admission, Answer, Pass};
 
 use crate::framework::head;
 use crate::{Head, Warp};
@@ -65,9 +65,9 @@ impl Owner {
 pub(crate) struct Posted(Owner);
 
 impl Posted {
-    pub(crate) fn new(gate: &Gate<Warp>, pass: &Pass<Warp>) -> Option<Self> {
+    pub(crate) fn new(pass: &Pass<Warp>) -> Option<Self> {
         let mut found = None;
-        let admission = gate.admission(pass, || {
+        let admission = pass.admission(|| {
             let owner = Owner::current();
             owner.innermost(&found.insert((owner, owner.shard())).1)
         })?;

@@ -12,7 +12,7 @@ use warp::http::{Request, StatusCode};
 use warp::reject::Reject;
 use warp::reply::Response;
 use warp::{Filter, Rejection, Reply};
-use weirgate::gate::{Gate, Options, Pass, Permits};
+use weirgate::gate::{Gate, Options, Pass, Permits, RefusalMark};
 use weirgate::{Enforcer, Refusal};
 
 use crate::framework::head;
@@ -64,15 +64,16 @@ impl Options for RateLimit {
 
 async fn admit(gate: Gate<Warp>, head: Head) -> Result<(Option<Posted>, Pass<Warp>), Rejection> {
     let pass = gate.admit(&head).await.map_err(TurnedAway)?;
-    Ok((Posted::new(&gate, &pass), pass))
+    Ok((Posted::new(&pass), pass))
 }
 
 async fn finish(
     (_posted, mut pass): (Option<Posted>, Pass<Warp>),
     mut response: Response,
 ) -> Response {
-    if pass.needs_status() {
-        Box::pin(pass.settle(response.status())).await;
+    let is_refusal = response.extensions().get::<RefusalMark>().is_some();
+    if pass.needs_settling(is_refusal) {
+        Box::pin(pass.settle(response.status(), is_refusal)).await;
     }
     match pass.finish(response.headers_mut()) {
         Some(permits) if !response.body().is_end_stream() => holding(response, permits),

@@ -1,6 +1,7 @@
 //! The error that all configuration returns.
 
 use std::fmt;
+use std::io::Write;
 
 /// A setting that cannot work. The message names the setting, the value and the rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +43,8 @@ impl ConfigError {
         Self { kind: ConfigErrorKind::Conflict, setting, message }
     }
 
-    pub(crate) fn missing(setting: &'static str, rule: impl fmt::Display) -> Self {
+    /// Reports that `setting` is required.
+    pub fn missing(setting: &'static str, rule: impl fmt::Display) -> Self {
         let message = format!("`{setting}` is missing: {rule}");
         Self { kind: ConfigErrorKind::Missing, setting, message }
     }
@@ -50,6 +52,12 @@ impl ConfigError {
     pub(crate) fn unsupported(setting: &'static str, store: &str, need: impl fmt::Display) -> Self {
         let message = format!("`{setting}` conflicts with `store`: the {store} store lacks {need}");
         Self { kind: ConfigErrorKind::Unsupported, setting, message }
+    }
+
+    /// Logs the error as `rate_limit.misconfigured` or, if nothing listens, prints it on stderr: for a
+    /// mistake that is not worth stopping for.
+    pub fn report(&self) {
+        report_mistake(&self.message);
     }
 
     /// What is wrong. Match on this rather than on the message.
@@ -70,3 +78,13 @@ impl fmt::Display for ConfigError {
 }
 
 impl std::error::Error for ConfigError {}
+
+/// Reports a likely mistake in a set-up: to the log or, if nothing listens, on stderr.
+#[cold]
+pub(crate) fn report_mistake(message: &str) {
+    if tracing::enabled!(target: "weirgate", tracing::Level::WARN) {
+        tracing::warn!(name: "rate_limit.misconfigured", target: "weirgate", "{message}");
+    } else {
+        let _ = writeln!(std::io::stderr(), "weirgate: {message}");
+    }
+}

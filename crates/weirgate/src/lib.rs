@@ -39,7 +39,8 @@ mod verdict;
 
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use enforcer::{
-    Charge, Enforcer, EnforcerBuilder, Fail, Observer, Plan, Reservation, SyncEnforcer, enforce_all,
+    Charge, Enforcer, EnforcerBuilder, Event, Fail, Observer, Plan, Reservation, SyncEnforcer,
+    enforce_all,
 };
 pub use error::{ConfigError, ConfigErrorKind};
 pub use headers::{FieldMap, Headers};

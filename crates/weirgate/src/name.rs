@@ -15,6 +15,7 @@ pub(crate) struct Name(&'static &'static str);
 
 impl Name {
     pub(crate) const DEFAULT: Self = Self(&"default");
+    pub(crate) const ADDRESS: Self = Self(&"address");
     pub(crate) const IN_FLIGHT: Self = Self(&"in-flight");
 
     pub(crate) fn new(setting: &'static str, text: &str) -> Result<Self, ConfigError> {
@@ -31,6 +32,14 @@ impl Name {
         let name = Self(Box::leak(Box::new(&*text.to_owned().leak())));
         known.insert(name.as_str(), name);
         Ok(name)
+    }
+
+    /// The name of the address's counterpart to this limit of `enforcer`.
+    pub(crate) fn for_address(self, enforcer: Self) -> Self {
+        let mut text = format!("address-{}", self.as_str());
+        text.truncate(MAX_LENGTH);
+        let name = Self::new("limit", &text).ok().filter(|_| self != enforcer);
+        name.unwrap_or(Self::ADDRESS)
     }
 
     pub(crate) fn as_str(self) -> &'static str {

@@ -76,7 +76,7 @@ impl Refusal {
         self
     }
 
-    /// Adds a field. One that is not printable ASCII is left out, so a caller's text cannot forge another.
+    /// Adds a header, in place of any standard one of that name. One that is not printable ASCII is left out, so a caller's text cannot forge another.
     pub fn header(mut self, name: &str, value: impl Into<String>) -> Self {
         let value = value.into();
         if let Ok(name) = header_name("header", name)
@@ -121,17 +121,20 @@ impl Refusal {
         self.0.headers.iter().map(|(name, value)| (&**name, &**value))
     }
 
-    /// Writes the standard fields. Call it after adding [`added_headers`](Self::added_headers).
+    /// Writes the standard headers, but for those among the [`added_headers`](Self::added_headers).
     #[inline]
     pub fn write_headers(&self, map: &mut impl FieldMap) {
         let content_type =
             self.0.body.as_ref().map_or("application/problem+json", |(kind, _)| kind);
-        for (name, value) in [("content-type", content_type), ("cache-control", "no-store")] {
-            if self.added_headers().all(|(added, _)| added != name) {
-                map.set(name, Cow::Borrowed(value));
-            }
-        }
-        self.0.verdict.write_headers(map);
+        let mut unless_added = UnlessAdded { refusal: self, map };
+        unless_added.set("content-type", content_type.into());
+        unless_added.set("cache-control", "no-store".into());
+        self.0.verdict.write_headers(&mut unless_added);
+    }
+
+    /// The same, less the headers that describe a body, for a response that has none or has its own.
+    pub fn write_quota_headers(&self, map: &mut impl FieldMap) {
+        self.0.verdict.write_headers(&mut UnlessAdded { refusal: self, map });
     }
 
     /// The body as it was replaced, or else one sentence, for protocols that have no body.
@@ -167,6 +170,30 @@ impl Refusal {
     }
 }
 
+/// Leaves alone the headers that were added to a refusal.
+struct UnlessAdded<'a, M> {
+    refusal: &'a Refusal,
+    map: &'a mut M,
+}
+
+impl<M: FieldMap> FieldMap for UnlessAdded<'_, M> {
+    #[inline(always)]
+    fn get(&self, name: &'static str) -> Option<&[u8]> {
+        self.map.get(name)
+    }
+
+    #[inline(always)]
+    fn set(&mut self, name: &'static str, value: Cow<'static, str>) {
+        if self.refusal.added_headers().all(|(added, _)| added != name) {
+            self.map.set(name, value);
+        }
+    }
+}
+
+/// Marks a response as a refusal, in its extensions, so that the limiters outside give their charges back.
+#[derive(Clone, Copy, Debug)]
+pub struct RefusalMark;
+
 /// Says why in one sentence, which never tells a caller about the store.
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -194,6 +221,7 @@ impl<B: From<String>> From<Refusal> for http::Response<B> {
             }
         }
         refusal.write_headers(&mut head.headers);
+        head.extensions.insert(RefusalMark);
         Self::from_parts(head, refusal.into_body().into())
     }
 }

@@ -1,5 +1,6 @@
 //! The little that the crate needs to run futures and hold locks without a runtime.
 
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
@@ -9,7 +10,7 @@ pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Polls `future` once, and drops it.
 #[inline(always)]
-pub(crate) fn poll_once<T>(future: impl Future<Output = T>) -> Poll<T> {
+fn poll_once<T>(future: impl Future<Output = T>) -> Poll<T> {
     pin!(future).poll(&mut Context::from_waker(Waker::noop()))
 }
 
@@ -19,6 +20,40 @@ pub(crate) fn at_once<T>(future: impl Future<Output = T>) -> T {
     match poll_once(future) {
         Poll::Ready(value) => value,
         Poll::Pending => unreachable!("the memory store never waits"),
+    }
+}
+
+/// Starts work from a `drop`, which cannot wait. With no runtime, only what is ready at once gets done.
+pub(crate) fn in_background(future: impl Future<Output = ()> + Send + 'static) {
+    let mut future: BoxFuture<'static, ()> = Box::pin(future);
+    if poll_once(&mut future).is_pending() {
+        drop(Unfinished(Some(future)));
+    }
+}
+
+/// Awaits work that must not stop halfway. If the caller goes away, a task finishes it.
+pub(crate) fn to_completion<T: 'static>(
+    future: impl Future<Output = T> + Send + 'static,
+) -> impl Future<Output = T> + Send {
+    let mut unfinished = Unfinished(Some(Box::pin(future)));
+    poll_fn(move |context| {
+        let Some(mut future) = unfinished.0.take() else { return Poll::Pending };
+        let polled = future.as_mut().poll(context);
+        unfinished.0 = polled.is_pending().then_some(future);
+        polled
+    })
+}
+
+struct Unfinished<T: 'static>(Option<BoxFuture<'static, T>>);
+
+impl<T> Drop for Unfinished<T> {
+    fn drop(&mut self) {
+        #[cfg(feature = "tokio")]
+        if let Some(future) = self.0.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(futures_util::FutureExt::map(future, drop));
+        }
     }
 }
 

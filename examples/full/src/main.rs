@@ -9,6 +9,7 @@
 //! | `ANALYTICS_DB` | In memory |
 //! | `QDRANT_URL` | None. With the `semantic` feature, where the cache of `/search?q=` is kept |
 
+use std::convert::Infallible;
 use std::env::var;
 use std::error::Error;
 
@@ -16,8 +17,23 @@ use axum::Router;
 use axum::routing::{get, post};
 use tokio::net::TcpListener;
 use weirgate_analytics::Analytics;
-use weirgate_axum::RateLimit;
+use weirgate_axum::{Account, Limits, Options, PlanLookup, RateLimit};
 use weirgate_rules::Rules;
+
+/// Stands in for a database of API keys. A key that it knows is charged to its customer alone; any other is
+/// charged to its address too.
+async fn customer(api_key: String) -> Result<Option<Account>, Infallible> {
+    Ok(match api_key.as_str() {
+        "demo-free" => Some(Account::new().key("first-customer")),
+        "demo-acme-1" | "demo-acme-2" => Some(Account::on_plan("pro").key("acme")),
+        _ => None,
+    })
+}
+
+async fn hello(limits: Limits) -> String {
+    let customer = limits.account().and(limits.key()).and_then(|key| key.as_str());
+    format!("Hello, {}!\n", customer.unwrap_or("world"))
+}
 
 async fn analytics() -> Result<Analytics, Box<dyn Error>> {
     let builder = match var("ANALYTICS_DB") {
@@ -78,11 +94,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let analytics = analytics().await?;
     let rules = rules(analytics.clone()).await.map_err(|error| error.to_string())?;
 
-    let limit = rules.mount(RateLimit::new);
+    let limit = rules.mount(RateLimit::new).plan_lookup(PlanLookup::new("x-api-key", customer))?;
     #[cfg(feature = "semantic")]
     let limit = cached(limit).await?;
     let app = Router::new()
-        .route("/", get(async || "Hello, world!\n"))
+        .route("/", get(hello))
         .route("/health", get(async || "ok\n"))
         .route("/search", get(async || "No results\n"))
         .route("/export/{what}", get(async || "id,name\n"))

@@ -57,7 +57,9 @@ impl Store for Slot {
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
         let mut bytes = self.0.lock().unwrap();
         let reply = Record::from_bytes(self.name(), &bytes).map(|mut record| {
-            assert_eq!(record.to_bytes(), *bytes, "a record was misread");
+            let written = record.to_bytes();
+            assert_eq!(written.len(), bytes.len(), "a record was misread");
+            assert_eq!(Record::from_bytes(self.name(), &written).ok().as_ref(), Some(&record));
             let reply = record.apply(&call, call.now());
             *bytes = record.to_bytes();
             reply

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::connect_info::MockConnectInfo;
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{HeaderName, StatusCode, Uri};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
@@ -11,7 +11,7 @@ use axum::{Router, routing};
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 use tower_http::cors::CorsLayer;
-use weirgate_axum::{Enforcer, Headers, Limits, Options, RateLimit, Refused};
+use weirgate_axum::{Enforcer, Headers, Limits, Options, Proxies, RateLimit, Refused};
 use weirgate_tests::{get, post};
 
 use crate::contract::app::App;
@@ -132,4 +132,56 @@ async fn a_mocked_peer_is_read_and_no_peer_is_one_shared_budget() {
     ] {
         assert_eq!(router.oneshot(Request::new(Body::empty())).await.unwrap().status(), status);
     }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn it_serves_a_unix_socket_behind_a_proxy() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("socket");
+    let app = hello().layer(per_minute::<Axum>(1).trust(Proxies::hops(1).unwrap()));
+    tokio::spawn(
+        weirgate_axum::serve(tokio::net::UnixListener::bind(&path).unwrap(), app).into_future(),
+    );
+    for (client, status) in [("192.0.2.1", "200"), ("192.0.2.2", "200"), ("192.0.2.1", "429")] {
+        let (mut socket, mut reply) =
+            (tokio::net::UnixStream::connect(&path).await.unwrap(), String::new());
+        let request = format!("GET / HTTP/1.0\r\nx-forwarded-for: {client}\r\n\r\n");
+        socket.write_all(request.as_bytes()).await.unwrap();
+        socket.read_to_string(&mut reply).await.unwrap();
+        assert_eq!(&reply[9..12], status);
+    }
+}
+
+#[tokio::test]
+async fn a_listener_with_an_address_of_its_own_is_read_by_a_closure() {
+    #[derive(Clone, Debug)]
+    struct Session(SocketAddr);
+
+    struct Sessions(TcpListener);
+
+    impl axum::serve::Listener for Sessions {
+        type Io = tokio::net::TcpStream;
+        type Addr = Session;
+
+        async fn accept(&mut self) -> (Self::Io, Session) {
+            self.0.accept().await.map(|(socket, peer)| (socket, Session(peer))).unwrap()
+        }
+
+        fn local_addr(&self) -> std::io::Result<Session> {
+            self.0.local_addr().map(Session)
+        }
+    }
+
+    let limit = per_minute::<Axum>(0).exempt_networks(["127.0.0.2"]).unwrap();
+    let limit = limit.peer(|head| Some(head.extensions.get::<ConnectInfo<Session>>()?.0.0.ip()));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(weirgate_axum::serve(Sessions(listener), hello().layer(limit)).into_future());
+    assert_eq!(
+        [get("/").from(2).send(address).await.status, get("/").send(address).await.status],
+        [200, 429]
+    );
 }

@@ -7,4 +7,5 @@ mod poem;
 mod rocket;
 mod tonic;
 mod tower;
+mod upgrades;
 mod warp;

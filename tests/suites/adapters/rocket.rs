@@ -61,7 +61,7 @@ fn handle<'r>(request: &'r Request<'_>, _: Data<'r>) -> BoxFuture<'r> {
     })
 }
 
-fn quiet(address: SocketAddr) -> rocket::Rocket<Build> {
+pub(super) fn quiet(address: SocketAddr) -> rocket::Rocket<Build> {
     let mut shutdown = Shutdown { ctrlc: false, ..Shutdown::default() };
     shutdown.signals.clear();
     let (address, port) = (address.ip(), address.port());
@@ -128,6 +128,8 @@ async fn guards_charge_once_and_refuse_with_no_catcher() {
         (get("/"), "200"),
         (get("/export"), "200 1 0 60"),
         (get("/export"), "429 1 0 60 60"),
+        // That refusal spent nothing on the guard that it had passed.
+        (get("/search/a"), "200 4 0 60"),
     ] {
         assert_eq!(call.send(address).await.summary(), summary);
     }

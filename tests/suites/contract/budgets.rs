@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::net::Ipv4Addr;
 
 use futures_util::future::{join, join_all};
 use weirgate::gate::{Options, PlanLookup};
 use weirgate::{MemoryStore, Plan, Quota};
-use weirgate_tests::{eventually, get};
+use weirgate_tests::{eventually, free_address, get};
 
 use super::app::Distant;
 use super::{Adapter, Code, Server, api, header, per_minute};
@@ -90,4 +91,18 @@ pub(crate) async fn a_request_is_in_flight_until_its_body_ends<A: Adapter>() {
     assert_eq!(join(server.send(get("/stream")), meanwhile).await.0.body, "hello");
     let passes = async || server.send(get("/")).await.summary().starts_with("200 100 98");
     eventually("the place is free, with the refusals uncharged", passes).await;
+}
+
+pub(crate) async fn a_refusal_further_in_spends_nothing_further_out<A: Adapter>() {
+    for builder in [api(9), api(9).store(Distant(Some(MemoryStore::new())))] {
+        let outer = builder.build().unwrap();
+        let limits = [A::limit(outer.clone()).hide_from_handlers().unwrap(), per_minute::<A>(2)];
+        // First the handler refuses, and then the inner limiter does.
+        let calls = [("/login", "200"), ("/login", "429 1"), ("/", "200 2 0"), ("/", "429 2")];
+        Server::<A>::stacked(free_address(), limits)
+            .await
+            .expect(calls.map(|(path, summary)| (get(path), summary)))
+            .await;
+        assert_eq!(outer.peek(Ipv4Addr::LOCALHOST).await.remaining(), Some(7));
+    }
 }

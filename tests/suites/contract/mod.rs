@@ -116,6 +116,8 @@ macro_rules! suite {
             responses::the_tightest_of_stacked_limiters_wins,
             responses::handlers_read_the_quota_and_refuse_in_the_same_format,
             responses::hooks_get_the_request,
+            responses::a_header_on_a_refusal_replaces_the_standard_one,
+            budgets::a_refusal_further_in_spends_nothing_further_out,
             callers::forwarding_headers_count_only_from_trusted_proxies,
             callers::ipv4_callers_on_an_ipv6_socket_have_separate_budgets,
             callers::every_kind_of_key_is_honoured,

@@ -167,3 +167,9 @@ pub(crate) async fn hooks_get_the_request<A: Adapter>() {
         ["/a ip:127.0.0.1 2", "distant", "/b ip:127.0.0.1 2", "Limited", "distant"]
     );
 }
+
+pub(crate) async fn a_header_on_a_refusal_replaces_the_standard_one<A: Adapter>() {
+    let limit =
+        per_minute::<A>(1).refusal(|_, verdict| Refusal::new(verdict).header("Retry-After", "99"));
+    Server::<A>::new(limit).await.expect([(get("/"), "200"), (get("/"), "429 1 0 60 99.")]).await;
+}

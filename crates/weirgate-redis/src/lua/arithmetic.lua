@@ -7,6 +7,7 @@ local DAY = 86400e6
 local HORIZON = 36500 * DAY
 local MAX_UNITS = 999999999999999
 local NEVER = math.huge
+local HIT, HIT_SIZE = ">I8I8", 16
 
 --- The quotient and remainder of `(a * b + c) / d`, rounded down. `c` may be negative.
 --- A quotient past 2^53 is approximate, and far past every cap that it is compared with.
@@ -46,6 +47,7 @@ end
 --- A limit. `a`, `b` and `c` are the numbers of its shape.
 ---@class Limit
 ---@field id string
+---@field gcra_id string? where version 0.1 counted this allowance
 ---@field meter Meter
 ---@field shadow boolean
 ---@field capacity number
@@ -58,9 +60,9 @@ end
 ---@field used fun(limit: Limit, state: State, now: number): number
 ---@field falls_to fun(limit: Limit, state: State, room: number, now: number): number
 ---@field charge fun(limit: Limit, state: State, units: number, now: number)
----@field refund fun(limit: Limit, state: State, units: number, receipt: Receipt?, now: number)
+---@field refund fun(limit: Limit, state: State, units: number, receipt: Receipt?, now: number, refunds: State?)
 
----@alias Receipt { ends: number, used: number }
+---@alias Receipt { at: number, cost: number, ends: number, used: number, refunded: number }
 
 ---@param state State
 local function clear(state)

@@ -1,11 +1,11 @@
 --- The sliding log over `a` microseconds. The hits stay packed, and only their ends are read.
 ---@return Meter
 local function log()
-  local HIT, HIT_SIZE, MAX_LOG = ">I8I8", 16, 10000
+  local MAX_LOG = 10000
 
   --- The units in use, and where the live hits start.
   ---@type fun(limit: Limit, state: State, now: number): number, integer
-  local function live(_, state, now)
+  local function live_hits(_, state, now)
     local used = state.major
     for at = 1, #state.hits, HIT_SIZE do
       local expiry, units = unpack_from(HIT, state.hits, at)
@@ -18,7 +18,7 @@ local function log()
   end
 
   return {
-    used = live,
+    used = live_hits,
 
     falls_to = function(_, state, room)
       local used = state.major
@@ -33,7 +33,7 @@ local function log()
     end,
 
     charge = function(limit, state, units, now)
-      local used, first = live(limit, state, now)
+      local used, first = live_hits(limit, state, now)
       local last = #state.hits
       state.ends, state.major = max(state.ends, now + limit.a), used + units
       if first < last then

@@ -4,8 +4,10 @@
 -- The reply is the time, then each key's value as it was before, from which the client works out what each
 -- call was told.
 
-local LIMIT, CALL, CALL_SIZE = ">c8BBI8I8I8I8", ">BBHHI8I8I8", 30
-local SPEND, BOOK, CHARGE, REFUND, RESET, BLOCK = 1, 2, 3, 4, 5, 6
+local LIMIT, CALL, CALL_SIZE = ">c8c8BBI8I8I8I8", ">BBHHHI8I8I8", 32
+local PEEK, CHECK_BLOCK, SPEND, RESERVE, SETTLE, JOIN, CLAIM, LEAVE, RESET, BLOCK = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+--- A call's flags: it is the last of the batch on its key; more calls of its request follow.
+local IS_LAST, HAS_MORE = 1, 2
 
 --- The strategies are built only as they are needed.
 ---@type fun(shape: integer): Meter
@@ -24,9 +26,11 @@ while at <= #ARGV[1] do
   local plan, count = {}, string.byte(ARGV[1], at)
   at = at + 1
   for index = 1, count do
-    local id, shape, shadow, capacity, a, b, c
-    id, shape, shadow, capacity, a, b, c, at = unpack_from(LIMIT, ARGV[1], at)
+    local id, gcra_id, shape, shadow, capacity, a, b, c
+    id, gcra_id, shape, shadow, capacity, a, b, c, at = unpack_from(LIMIT, ARGV[1], at)
     plan[index] = { id = id, meter = meter(shape), shadow = shadow == 1, capacity = capacity, a = a, b = b, c = c }
+    plan[index].gcra_id = gcra_id ~= id and gcra_id or nil
+    plan.has_windows = plan.has_windows or shape ~= 1
     plan.is_plain = count == 1 and shape == 1 and c == 1 and shadow == 0
   end
   plans[#plans + 1] = plan
@@ -58,50 +62,134 @@ end
 
 local calls, before = ARGV[2], command("MGET", unpack(KEYS))
 
---- Applies the calls on one key from `from` on. Returns where they end, and what to save if anything changed.
----@type fun(record: Record?, from: integer): integer, string?, number?
-local function apply(record, from)
-  local has_changed, is_last = false, 0
-  while is_last == 0 do
-    local operation, number, count, a, b, c
-    operation, is_last, number, count, a, b, c, from = unpack_from(CALL, calls, from)
-    local plan, receipts = plans[number], operation == REFUND and {}
-    for index = 1, receipts and count or 0 do
-      local ends, used
-      ends, used, from = unpack_from(">I8I8", calls, from)
-      receipts[index] = { ends = ends, used = used }
-    end
-    if record then
-      has_changed = operation == SPEND and spend(record, plan, now, a, count, b, c)
-        or operation == BOOK and book(record, plan, now, a, b)
-        or operation == CHARGE and charge(record, plan, now, a)
-        or operation == REFUND and refund(record, plan, now, a, b, receipts)
-        or operation == RESET and reset(record, plan)
-        or operation == BLOCK and block(record, now, a)
-        or has_changed
-    end
+--- By key: its record, or false if that cannot be read; and whether it may have changed.
+---@type table<integer, Record|false>, table<integer, boolean>
+local records, has_changed = {}, {}
+
+--- One call, or a run of like spends. What `a`, `b` and `c` mean for each operation is in `request.rs`.
+---@class Call
+---@field operation integer
+---@field flags integer
+---@field key integer
+---@field plan Plan
+---@field count integer
+---@field a number
+---@field b number
+---@field c number
+---@field more integer where its ticket or its receipts start
+
+--- Reads a call into `call`, and returns where the next one starts.
+---@type fun(call: Call, from: integer): integer
+local function read_call(call, from)
+  local plan
+  call.operation, call.flags, call.key, plan, call.count, call.a, call.b, call.c, from = unpack_from(CALL, calls, from)
+  call.plan, call.more = plans[plan], from
+  if records[call.key] == nil then
+    records[call.key] = decode(before[call.key]) or false
   end
-  if has_changed then
-    return from, encode(record, is_test and 0 or now)
+  if records[call.key] and carry_over(records[call.key], call.plan, now) and call.operation >= SPEND then
+    has_changed[call.key] = true
   end
-  return from
+  local has_ticket = call.operation == CLAIM or call.operation == LEAVE
+  return from + (has_ticket and 32 or call.operation == SETTLE and 8 + call.count * 40 or 0)
 end
 
-local keys, from = KEYS, 1
-for index = 1, #keys do
-  local old, value, ends = before[index], nil, nil
-  local operation, is_last, number, count, cost = unpack_from(">BBHHI8", calls, from)
-  if operation == SPEND and is_last == 1 and plans[number].is_plain then
-    value, ends = shortcut(plans[number][1], old, count * cost, now)
+---@type fun(call: Call): Ticket
+local function ticket_of(call)
+  local line, paused, turn, turn_ahead = unpack_from(">I8I8I8I8", calls, call.more)
+  return { line = line, paused = paused, turn = turn, turn_ahead = turn_ahead }
+end
+
+--- The actual cost, and the receipts. One that ends at 0 is for a limit that was not charged.
+---@type fun(call: Call): number, Receipt[]
+local function settlement_of(call)
+  local receipts, actual, from = {}, unpack_from(">I8", calls, call.more)
+  for index = 1, call.count do
+    local charged_at, cost, ends, used, refunded
+    charged_at, cost, ends, used, refunded, from = unpack_from(">I8I8I8I8I8", calls, from)
+    receipts[index] = { at = charged_at, cost = cost, ends = ends, used = used, refunded = refunded }
+  end
+  return actual, receipts
+end
+
+---@type fun(call: Call)
+local function apply(call)
+  local record, operation, plan, a = records[call.key], call.operation, call.plan, call.a
+  has_changed[call.key] = record and (
+    (operation == SPEND or operation == RESERVE) and spend(record, plan, now, a, call.count, call.b, call.c, operation == RESERVE)
+    or operation == SETTLE and settle(record, plan, now, a, call.b, call.c, settlement_of(call))
+    or operation == JOIN and join(record, plan, now, a, call.b)
+    or operation == CLAIM and claim(record, plan, now, a, ticket_of(call))
+    or operation == LEAVE and leave(record, plan, now, a, ticket_of(call))
+    or operation == RESET and reset(record)
+    or operation == BLOCK and block(record, plan, now, a)
+    or has_changed[call.key]
+  )
+end
+
+---@type fun(call: Call): boolean
+local function is_refused(call)
+  local record = records[call.key]
+  if record and call.operation == CHECK_BLOCK then
+    local penalty = live(record, PENALTY, now)
+    return penalty ~= nil and penalty.minor == 0 and penalty.major > now
+  end
+  return record and (call.operation == PEEK or call.operation == SPEND or call.operation == RESERVE)
+    and first_turn(record, call.plan, now, call.a) > now
+end
+
+--- Checks every key of a request, then charges them all. A call that is refused may still earn a lockout.
+---@type fun(request: Call[], size: integer)
+local function apply_together(request, size)
+  local refused, all_fit = {}, true
+  for index = 1, size do
+    refused[index] = is_refused(request[index])
+    all_fit = all_fit and not refused[index]
+  end
+  for index = 1, size do
+    if all_fit or refused[index] then
+      apply(request[index])
+    end
+  end
+end
+
+---@type fun(key: integer, value: string, ends: number)
+local function write(key, value, ends)
+  if not save(KEYS[key], before[key], value, ends) then
+    -- An empty value is no record, so the client reports this key alone as damaged.
+    before[key] = ""
+  end
+end
+
+---@type Call[], integer
+local request, from = {}, 1
+while from <= #calls do
+  local operation, flags, key, plan, count, cost = unpack_from(">BBHHHI8", calls, from)
+  local value, ends
+  if operation == SPEND and flags == IS_LAST and plans[plan].is_plain and records[key] == nil then
+    value, ends = shortcut(plans[plan][1], before[key], count * cost, now)
   end
   if value then
+    write(key, value, ends)
     from = from + CALL_SIZE
   else
-    from, value, ends = apply(decode(old), from)
-  end
-  if value and not save(keys[index], old, value, ends) then
-    -- An empty value is no record, so the client reports this key alone as damaged.
-    before[index] = ""
+    local size = 0
+    repeat
+      size = size + 1
+      request[size] = request[size] or {}
+      from = read_call(request[size], from)
+    until request[size].flags < HAS_MORE
+    if size == 1 then
+      apply(request[1])
+    else
+      apply_together(request, size)
+    end
+    for index = 1, size do
+      key = request[index].key
+      if request[index].flags % HAS_MORE == IS_LAST and has_changed[key] then
+        write(key, encode(records[key], is_test and 0 or now))
+      end
+    end
   end
 end
 return { now, before }

@@ -1,42 +1,43 @@
--- What each operation does to a record: the twin of the Rust `Call::apply`, less the reply.
+-- What each operation does to a record: the twin of the Rust `apply`, less the reply.
 -- Each returns whether it may have changed anything.
 
----@alias Plan { [integer]: Limit, is_plain: boolean? }
-
----@type fun(limit: Limit, state: State?, now: number): number
-local function used_at(limit, state, now)
-  return state and now < state.ends and limit.meter.used(limit, state, now) or 0
+--- The open reservations: `major` is their units, and `minor` the highest cost refused meanwhile.
+---@type fun(record: Record, now: number): State
+local function unsettled_of(record, now)
+  record[UNSETTLED] = live(record, UNSETTLED, now)
+  return state_of(record, UNSETTLED)
 end
 
----@type fun(limit: Limit, state: State, cost: number, now: number): number
-local function fits_at(limit, state, cost, now)
-  local room = limit.capacity - cost
-  if room < 0 then
-    return NEVER
-  elseif used_at(limit, state, now) <= room then
-    return now
+--- Whether `cost` would not fit even if every open reservation were given back.
+---@type fun(record: Record, plan: Plan, now: number, cost: number, unsettled: State): boolean
+local function is_over(record, plan, now, cost, unsettled)
+  for _, limit in ipairs(plan) do
+    local settled = max(used_at(limit, record[limit.id], now) - unsettled.major, 0)
+    if not limit.shadow and settled + cost > limit.capacity then
+      return true
+    end
   end
-  return max(limit.meter.falls_to(limit, state, room, now), now + 1)
+  return false
 end
 
---- Makes `calls` like calls at once, since those that fit come to one larger charge.
----@type fun(record: Record, plan: Plan, now: number, cost: number, calls: number, lockout: number, ceiling: number): boolean
-local function spend(record, plan, now, cost, calls, lockout, ceiling)
-  local hold = record[HOLD]
-  if hold and hold.major > now then
-    return false
-  end
-  local admitted, can_ever_fit = calls, true
+---@type fun(record: Record, now: number, first: number, ceiling: number)
+local function lock_out(record, now, first, ceiling)
+  local last = live(record, PENALTY, now)
+  local repeats, longest = last and min(last.minor, 62) or 0, min(ceiling, HORIZON / 2)
+  local not_before = now + min(first * 2 ^ repeats, longest)
+  record[PENALTY] = { ends = not_before + longest, major = not_before, minor = repeats + 1, hits = "" }
+end
+
+--- Charges as many of `calls` like calls as fit, as one larger charge, and returns how many that is.
+---@type fun(record: Record, plan: Plan, now: number, cost: number, calls: number): number
+local function charge_run(record, plan, now, cost, calls)
   for index = 1, #plan do
     local limit = plan[index]
     local room = limit.capacity - used_at(limit, record[limit.id], now)
-    if not limit.shadow then
-      admitted = room < admitted * cost and max(floor(room / cost), 0) or admitted
-      can_ever_fit = can_ever_fit and cost <= limit.capacity
-    end
+    calls = not limit.shadow and room < calls * cost and max(floor(room / cost), 0) or calls
   end
-  for index = 1, admitted > 0 and #plan or 0 do
-    local limit, counted = plan[index], admitted
+  for index = 1, calls > 0 and #plan or 0 do
+    local limit, counted = plan[index], calls
     if limit.shadow then
       counted = min(counted, floor((limit.capacity - used_at(limit, record[limit.id], now)) / cost))
     end
@@ -44,78 +45,85 @@ local function spend(record, plan, now, cost, calls, lockout, ceiling)
       limit.meter.charge(limit, state_of(record, limit.id), counted * cost, now)
     end
   end
-  if admitted == calls or lockout == 0 or not can_ever_fit then
+  return calls
+end
+
+--- Makes `calls` like spends or reservations. A `lockout` of 0 is none.
+---@type fun(record: Record, plan: Plan, now: number, cost: number, calls: number, lockout: number, ceiling: number, reserves: boolean): boolean
+local function spend(record, plan, now, cost, calls, lockout, ceiling, reserves)
+  local admitted = 0
+  if live(record, LINE, now) then
+    while admitted < calls and join(record, plan, now, cost, 0) do
+      admitted = admitted + 1
+    end
+  elseif penalty_end(record, now) <= now then
+    admitted = charge_run(record, plan, now, cost, calls)
+  end
+  if lockout == 0 then
     return admitted > 0
   end
-  hold, ceiling = state_of(record, HOLD), min(ceiling, HORIZON / 2)
-  local repeats = now < hold.ends and min(hold.minor, 62) or 0
-  hold.major = now + min(lockout * 2 ^ repeats, ceiling)
-  hold.minor, hold.ends = repeats + 1, hold.major + ceiling
+  local unsettled = unsettled_of(record, now)
+  if reserves and admitted > 0 then
+    unsettled.ends = unsettled.major == 0 and now + min(lockout, HORIZON) or unsettled.ends
+    unsettled.major = min(unsettled.major + admitted * cost, MAX_UNITS)
+  end
+  if admitted == calls then
+    return true
+  end
+  local turn, _, start = first_turn(record, plan, now, cost)
+  if start > now or turn == NEVER then
+    return admitted > 0
+  elseif is_over(record, plan, now, cost, unsettled) then
+    lock_out(record, now, lockout, ceiling)
+  else
+    unsettled.minor = max(unsettled.minor, cost)
+  end
   return true
 end
 
---- Spends at the first time that the cost fits, if that is within `max_wait`.
----@type fun(record: Record, plan: Plan, now: number, cost: number, max_wait: number): boolean
-local function book(record, plan, now, cost, max_wait)
-  local hold = state_of(record, HOLD)
-  local start = max(now, hold.major)
-  local turn, times = start, {}
+---@type fun(record: Record, plan: Plan, now: number, charged: number, lockout: number, ceiling: number, actual: number, receipts: Receipt[]): boolean
+local function settle(record, plan, now, charged, lockout, ceiling, actual, receipts)
+  local units = min(math.abs(actual - charged), MAX_UNITS)
   for index, limit in ipairs(plan) do
-    times[index] = fits_at(limit, state_of(record, limit.id), cost, start)
-    turn = limit.shadow and turn or max(turn, times[index])
-  end
-  if turn > now + min(max_wait, HORIZON) then
-    return false
-  end
-  for index, limit in ipairs(plan) do
-    if times[index] <= turn then
-      limit.meter.charge(limit, record[limit.id], cost, turn)
+    local receipt = receipts[index]
+    if actual > charged then
+      add_debt(limit, state_of(record, limit.id), units, now)
+    elseif actual < charged and live(record, limit.id, now) and not (receipt and receipt.ends == 0) then
+      limit.meter.refund(limit, record[limit.id], units, receipt, now, state_of(record, extra_id(limit, REFUNDS)))
     end
   end
-  if turn > now then
-    hold.major, hold.ends = turn, max(hold.ends, turn)
+  if actual > charged then
+    book_debt(record, plan, now, units)
   end
-  return true
-end
-
----@type fun(record: Record, plan: Plan, now: number, cost: number): boolean
-local function charge(record, plan, now, cost)
-  for _, limit in ipairs(plan) do
-    local units = min(cost, MAX_UNITS - used_at(limit, record[limit.id], now))
-    if units > 0 and limit.capacity > 0 then
-      limit.meter.charge(limit, state_of(record, limit.id), units, now)
+  if lockout > 0 then
+    local unsettled = unsettled_of(record, now)
+    unsettled.major = max(unsettled.major - charged, 0)
+    if unsettled.minor > 0 and is_over(record, plan, now, unsettled.minor, unsettled) then
+      unsettled.minor = 0
+      if penalty_end(record, now) <= now then
+        lock_out(record, now, lockout, ceiling)
+      end
     end
-  end
-  return true
-end
-
---- A receipt that ends at 0 is for a limit that was not charged. A `turn` of 0 is none.
----@type fun(record: Record, plan: Plan, now: number, cost: number, turn: number, receipts: Receipt[]): boolean
-local function refund(record, plan, now, cost, turn, receipts)
-  if turn > 0 and (turn ~= state_of(record, HOLD).major or turn <= now) then
-    return false
-  end
-  for index, limit in ipairs(plan) do
-    local state, receipt = record[limit.id], receipts[index]
-    if state and now < state.ends and not (receipt and receipt.ends == 0) then
-      limit.meter.refund(limit, state, min(cost, MAX_UNITS), receipt, now)
+    if unsettled.major == 0 then
+      clear(unsettled)
     end
   end
   return true
 end
 
----@type fun(record: Record, plan: Plan): boolean
-local function reset(record, plan)
-  record[HOLD] = nil
-  for _, limit in ipairs(plan) do
-    record[limit.id] = nil
+---@type fun(record: Record): boolean
+local function reset(record)
+  for id in next, record do
+    record[id] = nil
   end
   return true
 end
 
----@type fun(record: Record, now: number, duration: number): boolean
-local function block(record, now, duration)
-  local ends = now + min(duration, HORIZON)
-  record[HOLD] = duration > 0 and { ends = ends, major = ends, minor = 0, hits = "" } or nil
+---@type fun(record: Record, plan: Plan, now: number, duration: number): boolean
+local function block(record, plan, now, duration)
+  local old_end, ends = max(penalty_end(record, now), now), now + min(duration, HORIZON)
+  record[PENALTY] = duration > 0 and { ends = ends, major = ends, minor = 0, hits = "" } or nil
+  move_line(record, plan, now, ends - old_end)
   return true
 end
+

@@ -3,32 +3,44 @@
 ---@alias Record table<string, State>
 
 local FORMAT, ENTRY, ENTRY_SIZE = "w1", ">c8I8I8I8I4", 36
-local HOLD = "\0\0\0\0\0\0\0\0"
+local PENALTY, LINE, UNSETTLED = pack(">I8", 0), pack(">I8", 1), pack(">I8", 2)
+local BOOKED, REFUNDS, CARRIED = 1, 2, 3
 
---- Every key of a batch uses the same tables, since making them costs more than the arithmetic.
----@type Record, Record
-local current, spare = {}, {}
+--- The tables of keys that are done with, since making one costs more than the arithmetic.
+---@type State[]
+local spare = {}
 
+--- The id of an extra state that belongs to a limit.
+---@type fun(limit: Limit, extra: integer): string
+local function extra_id(limit, extra)
+  return sub(limit.id, 1, 7) .. string.char((string.byte(limit.id, 8) + extra) % 256)
+end
+
+--- The state with this id, which is added blank if it is missing.
 ---@type fun(record: Record, id: string): State
 local function state_of(record, id)
   local state = record[id]
   if not state then
-    state = spare[id] or {}
+    state, spare[#spare] = spare[#spare] or {}, nil
     state.ends, state.major, state.minor, state.hits = 0, 0, 0, ""
-    record[id], spare[id] = state, state
+    record[id] = state
   end
   return state
+end
+
+---@type fun(record: Record, id: string, now: number): State?
+local function live(record, id, now)
+  local state = record[id]
+  return state and now < state.ends and state or nil
 end
 
 --- Returns nothing for a value that is damaged, foreign, or from a newer version.
 ---@param value string|false
 ---@return Record?
 local function decode(value)
-  for id in next, current do
-    current[id] = nil
-  end
+  local record = {}
   if not value then
-    return current
+    return record
   elseif sub(value, 1, 2) ~= FORMAT then
     return nil
   end
@@ -39,14 +51,14 @@ local function decode(value)
       return nil
     end
     at = first + count * 16
-    local state = spare[id] or state_of(current, id)
+    local state = state_of(record, id)
     state.ends, state.major, state.minor = ends, major, minor
-    state.hits, current[id] = count > 0 and sub(value, first, at - 1) or "", state
+    state.hits = count > 0 and sub(value, first, at - 1) or ""
   end
-  return at == size + 1 and current or nil
+  return at == size + 1 and record or nil
 end
 
---- The value without the states that ended before `now`, and when the last one ends.
+--- The value without the states that ended before `now`, and when the last one ends. The record is spent.
 ---@type fun(record: Record, now: number): string, number
 local function encode(record, now)
   local value, last = FORMAT, 0
@@ -56,6 +68,7 @@ local function encode(record, now)
       value = pack(">c0c8I8I8I8I4c0", value, id, ends, state.major, state.minor, #hits / 16, hits)
       last = ends > last and ends or last
     end
+    spare[#spare + 1] = state
   end
   return value, last
 end

@@ -11,8 +11,8 @@ use std::sync::Arc;
 pub(crate) use request::{Asked, LARGEST_REQUEST};
 pub(crate) use response::{Fields, Stored};
 pub use route::Route;
-use weirgate::gate::{Admission, Framework, Gate, Options, Pass, Routes};
-use weirgate::{ConfigError, SystemClock};
+use weirgate::gate::{Framework, Gate, Options, Routes};
+use weirgate::{ConfigError, Key, SystemClock, Verdict};
 
 use crate::cache::{Lookup, Miss, SemanticCache};
 use crate::search::Question;
@@ -49,12 +49,7 @@ impl SemanticCache {
 impl<L: Options + Clone> Cached<L> {
     pub(crate) fn front(&self) -> Arc<Front<L::Framework>> {
         let gate = self.limit.clone().gate_mut().clone();
-        Arc::new(Front {
-            cache: self.cache.clone(),
-            routes: self.routes.clone(),
-            for_repeats: gate.onlooker(None),
-            for_searches: gate.onlooker(Some(self.cache.0.allowances.clone())),
-        })
+        Arc::new(Front { cache: self.cache.clone(), routes: self.routes.clone(), gate })
     }
 }
 
@@ -74,8 +69,7 @@ impl<L: Options + fmt::Debug> fmt::Debug for Cached<L> {
 pub(crate) struct Front<F: Framework> {
     cache: SemanticCache,
     routes: Table<F>,
-    for_repeats: Gate<F>,
-    for_searches: Gate<F>,
+    gate: Gate<F>,
 }
 
 /// A request to a cached route, by a caller whom it may serve.
@@ -86,8 +80,8 @@ pub(crate) struct Claim<F: Framework> {
 }
 
 pub(crate) enum Step<F: Framework> {
-    /// Answer with this, and with the quota fields of the pass.
-    Hit(Stored, Pass<F>),
+    /// Answer with this, and with the quota headers of the verdict.
+    Hit(Stored, Verdict),
     /// Go on to the limiter, and show the response to the slot if there is one.
     Miss(Option<Slot<F>>),
 }
@@ -123,33 +117,45 @@ impl<F: Framework> Front<F> {
         // On Lambda, the clock may have stood still since the last request.
         SystemClock::catch_up();
         let repeat = self.cache.repeat(&Question::new(scope.digest(), &text));
-        let gate = if repeat.is_some() { &self.for_repeats } else { &self.for_searches };
-        let Ok(pass) = gate.admit(request).await else { return Step::Miss(None) };
+        let (verdict, payer) = self.gate.peek(request).await;
+        // Those whom no wait for quota would let in, such as the locked out, get no hits.
+        if !verdict.allowed() && (verdict.retry_after().is_none() || verdict.is_blocked()) {
+            return Step::Miss(None);
+        }
         let lookup = match repeat {
-            Some(answer) => Lookup::Hit(answer),
-            None => self.search(&scope, &text, &pass).await,
+            Some(answer) => Some(Lookup::Hit(answer)),
+            None => self.search(&scope, &text, &verdict, payer).await,
         };
         match lookup {
-            Lookup::Hit(answer) => {
-                Stored::decode(answer).map_or(Step::Miss(None), |hit| Step::Hit(hit, pass))
-            }
-            Lookup::Miss(miss) => {
+            Some(Lookup::Hit(answer)) => Stored::decode(answer)
+                .map_or(Step::Miss(None), |hit| Step::Hit(hit, verdict.waived())),
+            Some(Lookup::Miss(miss)) => {
                 Step::Miss(Some(Slot { miss, scope, max_answer: self.cache.0.max_answer }))
             }
+            None => Step::Miss(None),
         }
     }
 
-    async fn search(&self, scope: &Scope<Request<F>>, text: &str, pass: &Pass<F>) -> Lookup {
-        let admission = self.for_searches.admission(pass, || None);
-        let free_search = admission.as_ref().and_then(Admission::reservation);
-        let is_exempt = admission.is_none_or(|admission| admission.verdict().limit().is_none());
-        let lookup =
-            self.cache.lookup_in(|| scope.digest(), text, is_exempt || free_search.is_some()).await;
+    /// Looks for the question in other words, unless the caller has used up their allowance for that.
+    async fn search(
+        &self,
+        scope: &Scope<Request<F>>,
+        text: &str,
+        verdict: &Verdict,
+        payer: Option<Key<'_>>,
+    ) -> Option<Lookup> {
+        let ([with_quota, without], has_quota) = (&self.cache.0.allowances, verdict.allowed());
+        let mut free_search = None;
+        if let Some(key) = payer {
+            free_search =
+                Some(if has_quota { with_quota } else { without }.reserve(key, 1).await.ok()?);
+        }
+        let lookup = self.cache.lookup_in(|| scope.digest(), text, has_quota).await;
         // The limiter charges for a miss.
-        if let (Lookup::Miss(_), Some(free_search)) = (&lookup, free_search) {
+        if let (Lookup::Miss(_), Some(free_search), true) = (&lookup, free_search, has_quota) {
             let _ = free_search.settle(0).await;
         }
-        lookup
+        Some(lookup)
     }
 }
 

@@ -2,73 +2,95 @@
 
 use std::time::Duration;
 
-use super::Enforcer;
-use super::reservation::Spent;
-use crate::clock::micros;
+use super::run::{Answer, Ask};
+use super::{Charge, Enforcer};
+use crate::clock::{SECOND, micros};
 use crate::key::Key;
-use crate::store::Operation;
-use crate::task::poll_once;
+use crate::store::{Obstacle, Operation, Ticket};
+use crate::task::{in_background, to_completion};
 use crate::verdict::Verdict;
+
+/// How often a waiting call looks whether a block has been lifted.
+const BLOCK_POLL: u64 = SECOND;
+
+/// How far the store's clock and this one may drift apart during a wait.
+const DRIFT: u64 = SECOND / 100;
 
 impl Enforcer {
     /// Waits until `cost` fits, and spends it: for outbound calls and jobs.
     ///
     /// The turn is booked in the store, so calls go in the order that they came, across processes too,
     /// and [`enforce`](Self::enforce) cannot jump the line. If the turn is more than `max_wait` away,
-    /// the call is refused at once, uncharged and with no lockout.
+    /// the call is refused at once, uncharged and with no lockout. A [`block`](Self::block) pauses the line,
+    /// and refuses the calls that it takes past their `max_wait`.
     ///
-    /// Dropping the future is safe. Its units are given back if it was last in line; otherwise its turn
-    /// passes unused.
+    /// Dropping the future is safe: nothing is spent until the turn comes.
     pub async fn acquire<'k>(
         &self,
         key: impl Into<Key<'k>>,
         cost: u64,
         max_wait: Duration,
     ) -> Verdict {
-        let (key, counters) = (key.into(), self.counters());
-        let verdict = match cost {
-            0 => Verdict::free(self.style()),
-            _ => {
-                self.run(
-                    &key,
-                    &counters,
-                    Operation::Spend { cost, max_wait: micros(max_wait), lockout: None },
-                )
-                .await
-            }
-        };
-        self.report(&key, cost, &verdict);
-
-        let delay = verdict.delay();
-        if delay > 0 {
-            let spent =
-                Spent { enforcer: self.clone(), key, counters, cost, verdict: verdict.clone() };
-            let mut booking = Booking(Some(spent));
-            self.shared.time.sleep(Duration::from_micros(delay)).await;
-            booking.0 = None;
+        if cost == 0 {
+            return self.enforce(key.into(), 0).await;
         }
+        let charge = self.charge(key.into().into_owned(), cost).into_owned();
+        let (limits, time) = (charge.limits.clone(), &self.core().time);
+        let deadline = time.now() + micros(max_wait);
+        let mut waiter = Waiter { charge, ticket: None };
+        let mut left = micros(max_wait);
+        let verdict = loop {
+            let had_ticket = waiter.ticket.is_some();
+            let answer;
+            (waiter, answer) = to_completion(waiter.ask(left)).await;
+            let verdict = answer.verdict(&limits);
+            let Some(reply) = answer.reply.filter(|reply| !reply.fits) else { break verdict };
+
+            let wait = reply.fits_at.saturating_sub(reply.now);
+            match reply.ticket {
+                // The line ended, so the call joins afresh.
+                None if had_ticket => {}
+                Some(_) if !had_ticket || wait <= left + DRIFT => {
+                    let is_blocked = reply.obstacle.is_some_and(|(kind, _)| kind != Obstacle::Line);
+                    let nap = if is_blocked { wait.min(BLOCK_POLL) } else { wait };
+                    time.sleep(Duration::from_micros(nap)).await;
+                }
+                _ => break verdict,
+            }
+            left = deadline.saturating_sub(time.now());
+        };
+        limits.report(&waiter.charge.key, cost, &verdict, false);
         verdict
     }
 }
 
-/// Cancels a turn if it is dropped before the turn comes.
-struct Booking<'k>(Option<Spent<'k>>);
+/// A call in line. It leaves the line if it is dropped.
+struct Waiter {
+    charge: Charge<'static>,
+    ticket: Option<Ticket>,
+}
 
-impl Drop for Booking<'_> {
-    fn drop(&mut self) {
-        let Some(spent) = self.0.take().map(Spent::into_owned) else { return };
-        let cancel = async move {
-            let _ = spent.correct(0, Some(spent.verdict.at)).await;
+impl Waiter {
+    async fn ask(mut self, max_wait: u64) -> (Self, Answer) {
+        let Charge { limits, key, cost, .. } = &self.charge;
+        let operation = match self.ticket {
+            Some(ticket) => Operation::Claim { cost: *cost, ticket },
+            None => Operation::Join { cost: *cost, max_wait },
         };
-        // A drop cannot wait, so a remote store hears of it only from a runtime.
-        #[cfg(feature = "tokio")]
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let mut cancel = Box::pin(cancel);
-            if poll_once(&mut cancel).is_pending() {
-                runtime.spawn(cancel);
-            }
-            return;
+        let answer = Ask::new(limits, key, operation).run().await;
+        if let Some(reply) = &answer.reply {
+            self.ticket = reply.ticket;
         }
-        let _ = poll_once(cancel);
+        (self, answer)
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let Some(ticket) = self.ticket else { return };
+        let Charge { limits, key, cost, .. } = &self.charge;
+        let (limits, key, leave) =
+            (limits.clone(), key.clone(), Operation::Leave { cost: *cost, ticket });
+        in_background(async move { drop(Ask::new(&limits, &key, leave).run().await) });
     }
 }

@@ -1,27 +1,23 @@
 //! Configures an enforcer, and checks it once.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-
-use super::plan::{Plans, Setting};
+use super::limits::Plans;
 use super::remote::{Remote, RemoteOptions};
 use super::report::Reporter;
-use super::{Choice, Enforcer, Fail, Observer, Plan, Shared};
+use super::{Core, Enforcer, Event, Fail, Observer, Plan};
 use crate::clock::{Clock, Time};
 use crate::error::ConfigError;
 use crate::headers::Headers;
 use crate::key::{Key, Keyer};
 use crate::name::Name;
 use crate::quota::{Lockout, Quota};
-use crate::store::counter::hold_id;
+use crate::store::counter::short_digest;
 use crate::store::{Ability, MemoryStore, Store, StoreError};
-use crate::verdict::{Style, Verdict};
+use crate::verdict::{Outcome, Style, Verdict};
 
 /// Configures an [`Enforcer`]. Only a quota is required.
 ///
@@ -39,6 +35,7 @@ use crate::verdict::{Style, Verdict};
 #[must_use]
 pub struct EnforcerBuilder {
     name: String,
+    service: Option<String>,
     limits: Plan,
     plans: Vec<(String, Plan)>,
     default_plan: Option<String>,
@@ -84,6 +81,12 @@ impl EnforcerBuilder {
     /// Makes a named plan the default, in place of limits on the enforcer itself.
     pub fn default_plan(self, name: impl Into<String>) -> Self {
         Self { default_plan: Some(name.into()), ..self }
+    }
+
+    /// Names the service, to keep its counts apart from those of others that use the same store and the same
+    /// enforcer names. The default is `default`. Changing it resets every budget.
+    pub fn service(self, name: impl Into<String>) -> Self {
+        Self { service: Some(name.into()), ..self }
     }
 
     /// Locks a key out once it is refused. Off by default. Whoever can spend a key's budget can lock
@@ -144,7 +147,8 @@ impl EnforcerBuilder {
     /// Every unit is charged before it is spent, so the total never passes the limit. But for each key and
     /// process, up to `units` may be spent `lifetime` after they were charged, or lie unused while another
     /// process is refused; and a block or a reset elsewhere is not seen at once. Leases start at one call's
-    /// cost, and double while they are used up. Reservations and plans with a shadow limit are not leased.
+    /// cost, and double while they are used up. What needs the store's own count goes
+    /// to the store: a wait, a plan with a shadow limit, and a reservation under a lockout.
     pub fn lease(mut self, units: u64, lifetime: Duration) -> Self {
         self.remote.lease = Some((units, lifetime));
         self
@@ -164,11 +168,14 @@ impl EnforcerBuilder {
 
     /// Calls `hook` with the key, the cost and the verdict of every call that tries to spend.
     pub fn on_decision(
-        mut self,
+        self,
         hook: impl Fn(&Key<'_>, u64, &Verdict) + Send + Sync + 'static,
     ) -> Self {
-        self.reporter.on_decision.push(Box::new(hook));
-        self
+        self.observer(move |event: &Event<'_>| {
+            if let Event::Decided { key, cost, verdict, .. } = *event {
+                hook(key, cost, verdict);
+            }
+        })
     }
 
     /// Calls `hook` with the key, the cost and the verdict of every call that is limited.
@@ -177,7 +184,7 @@ impl EnforcerBuilder {
         hook: impl Fn(&Key<'_>, u64, &Verdict) + Send + Sync + 'static,
     ) -> Self {
         self.on_decision(move |key, cost, verdict| {
-            if verdict.outcome() == crate::Outcome::Limited {
+            if verdict.outcome() == Outcome::Limited {
                 hook(key, cost, verdict);
             }
         })
@@ -185,103 +192,57 @@ impl EnforcerBuilder {
 
     /// Calls `hook` with the key, the cost and the error of every call that the store fails.
     pub fn on_error(
-        mut self,
+        self,
         hook: impl Fn(&Key<'_>, u64, &StoreError) + Send + Sync + 'static,
     ) -> Self {
-        self.reporter.on_error.push(Box::new(hook));
-        self
+        self.observer(move |event: &Event<'_>| {
+            if let Event::Failed { key, cost, error } = *event {
+                hook(key, cost, error);
+            }
+        })
     }
 
-    /// Lets `observer` watch, in place of any other. `weirgate-analytics` has one.
+    /// Tells `observer` of every [`Event`]. `weirgate-analytics` has one.
     pub fn observer(mut self, observer: impl Observer) -> Self {
-        self.reporter.observer = Some(Box::new(observer));
+        self.reporter.observers.push(Box::new(observer));
         self
     }
 
     /// Checks the settings, and builds the enforcer. It does not contact the store.
     pub fn build(self) -> Result<Enforcer, ConfigError> {
         let name = Name::new("name", &self.name)?;
-        let setting =
-            Setting { enforcer: name, lockout: self.lockout, store: self.store.as_deref() };
-        let plans = self.compile_plans(setting)?;
-        if let Some(lockout) = self.lockout {
-            check_lockout(lockout, &plans, setting)?;
-        }
-        self.remote.check(self.fail, setting)?;
+        let service = self.service.map_or(Ok(Name::DEFAULT), |text| Name::new("service", &text))?;
         let keyer = self.secret.transpose()?;
-
         let memory = if self.store.is_some() { self.fallback } else { self.memory };
-        let shared = Shared {
+        let remote = |store| Remote::new(store, service, keyer, self.remote, self.time.clone());
+        let core = Core {
             style: Style { name, headers: self.headers.check()? },
-            hold_id: hold_id(name),
-            remote: self
-                .store
-                .map(|store| Arc::new(Remote::new(store, keyer, self.remote, self.time.clone()))),
+            id: short_digest(&[&service.as_str().into(), &name.as_str().into()]),
+            remote: self.store.map(remote).map(Arc::new),
             time: self.time,
             lockout: self.lockout,
             fail: self.fail,
             memory: memory.unwrap_or_default(),
             reporter: self.reporter,
-            initial: plans.default.clone(),
-            sole: <[_; 1]>::try_from(&*plans.default).ok().filter(|[counter]| !counter.shadow),
-            changed: AtomicBool::new(false),
-            plans: ArcSwap::from_pointee(plans),
         };
-        Ok(Enforcer { shared: Arc::new(shared), choice: Choice::Default })
-    }
-
-    fn compile_plans(&self, setting: Setting<'_>) -> Result<Plans, ConfigError> {
-        let mut named = BTreeMap::new();
-        for (name, plan) in &self.plans {
-            let name = Name::new("plan", name)?;
-            if named.insert(name.as_str(), (name, setting.compile(plan)?)).is_some() {
-                return Err(ConfigError::invalid(
-                    "plan",
-                    name.as_str(),
-                    "each plan needs a name of its own",
-                ));
-            }
-        }
-        let Some(default) = self.default_plan.as_deref() else {
-            return Ok(Plans {
-                default: setting.compile(&self.limits)?,
-                default_name: None,
-                named,
-                aside: Vec::new(),
-            });
-        };
-        if self.limits != Plan::new() {
-            return Err(ConfigError::conflict(
-                "default_plan",
-                "quota",
-                "the enforcer's own limits are its default plan",
-            ));
-        }
-        let Some((name, counters)) = named.get(default).cloned() else {
-            let rule = format!("it must be one of the plans {:?}", named.keys());
-            return Err(ConfigError::invalid("default_plan", default, rule));
-        };
-        Ok(Plans { default: counters, default_name: Some(name), named, aside: Vec::new() })
+        self.remote.check(&core)?;
+        let enforcer = Plans::build(core, &self.limits, &self.plans, self.default_plan.as_deref())?;
+        self.lockout.map_or(Ok(()), |lockout| check_lockout(lockout, &enforcer))?;
+        Ok(enforcer)
     }
 }
 
-fn check_lockout(lockout: Lockout, plans: &Plans, setting: Setting<'_>) -> Result<(), ConfigError> {
+fn check_lockout(lockout: Lockout, enforcer: &Enforcer) -> Result<(), ConfigError> {
     if lockout.ceiling() < lockout.first() {
         let ceiling = humantime::format_duration(lockout.ceiling());
-        return Err(ConfigError::invalid(
-            "lockout",
-            ceiling,
-            "the ceiling is shorter than the first lockout",
-        ));
+        let rule = "the ceiling is shorter than the first lockout";
+        return Err(ConfigError::invalid("lockout", ceiling, rule));
     }
-    if plans.all().all(|counter| counter.shadow) {
-        return Err(ConfigError::conflict(
-            "lockout",
-            "shadow",
-            "no limit refuses, so nobody would be locked out",
-        ));
+    if enforcer.every_counter(false).iter().all(|counter| counter.shadow) {
+        let rule = "no limit refuses, so nobody would be locked out";
+        return Err(ConfigError::conflict("lockout", "shadow", rule));
     }
-    setting.require("lockout", Ability::Holds)
+    enforcer.core().require("lockout", Ability::Blocks)
 }
 
 impl fmt::Debug for EnforcerBuilder {

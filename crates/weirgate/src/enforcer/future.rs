@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::Enforcer;
+use super::{Charges, Enforcer};
 use crate::key::Key;
 use crate::task::BoxFuture;
 use crate::verdict::Verdict;
@@ -25,24 +25,53 @@ impl Future for Enforcing<'_> {
             return Poll::Ready(enforcer.enforce_in_memory(key, *cost));
         }
         if remote.is_none()
-            && let Some(verdict) = enforcer.enforce_leased(key, *cost)
+            && let Some(verdict) = enforcer.enforce_from_lease(key, *cost)
         {
             return Poll::Ready(verdict.by_value());
         }
-        let remote = remote.get_or_insert_with(|| enforce_remotely(enforcer, key, *cost));
+        let remote = remote.get_or_insert_with(|| enforcer.enforce_remotely(key.clone(), *cost));
         Poll::Ready(ready!(remote.as_mut().poll(context)).by_value())
     }
 }
 
-fn enforce_remotely<'a>(
-    enforcer: &'a Enforcer,
-    key: &Key<'a>,
-    cost: u64,
-) -> BoxFuture<'a, Verdict> {
-    let key = key.clone();
-    Box::pin(async move {
-        let verdict = enforcer.spend_unreported(&key, cost).await;
-        enforcer.report(&key, cost, &verdict);
-        verdict
-    })
+impl Enforcer {
+    /// `decide` for one charge. The key is hashed where its kind is known, and the verdict built where it is read.
+    #[inline(always)]
+    pub(super) fn enforce_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
+        let core = self.core();
+        let caller = core.caller(key);
+        if let Some(limits) = self.chosen.unchanged()
+            && let Some((counter, reply, now)) = limits.try_spend(caller, cost)
+        {
+            let verdict = || Verdict::sole(core.style, counter, &reply, now);
+            if core.reporter.is_interested(reply.retry_at == 0, now) {
+                limits.report(key, cost, &verdict(), false);
+            }
+            return verdict();
+        }
+        self.decide_one_in_memory(key, cost).by_value()
+    }
+
+    #[inline(never)]
+    fn decide_one_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
+        let mut charges = Charges::from_iter([self.charge(key, cost)]);
+        charges.decide_in_memory();
+        charges.report(|_, _, _| {})
+    }
+
+    fn enforce_from_lease(&self, key: &Key<'_>, cost: u64) -> Option<Verdict> {
+        let charge = self.charge(key, cost);
+        let (verdict, _) = charge.leases()?.take(&charge)?;
+        charge.limits.report(key, cost, &verdict, false);
+        Some(verdict)
+    }
+
+    fn enforce_remotely<'a>(&'a self, key: Key<'a>, cost: u64) -> BoxFuture<'a, Verdict> {
+        Box::pin(async move {
+            // One spend has nothing to give back, so it may stop wherever it is dropped.
+            let mut charges = Charges::from_iter([self.charge(key, cost)]);
+            charges.ask_stores().await;
+            charges.report(|_, _, _| {})
+        })
+    }
 }

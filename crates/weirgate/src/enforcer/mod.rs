@@ -1,42 +1,44 @@
-//! The enforcer: it picks the limits, asks the store, applies the fail policy, and tells the hooks.
+//! The enforcer: it turns calls into charges, and `decide` spends them.
 
 mod acquire;
 mod builder;
+mod charge;
+mod decide;
 mod future;
-mod in_memory;
-mod joint;
+mod limits;
 mod manage;
+mod part;
 mod plan;
 mod remote;
 mod report;
 mod reservation;
+mod run;
 mod sync;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Acquire};
-
-use arc_swap::ArcSwap;
 
 pub use builder::EnforcerBuilder;
+pub(crate) use charge::Mode;
+pub use charge::{Charge, enforce_all};
+pub use decide::Charges;
 use future::Enforcing;
-pub(crate) use joint::spend_jointly;
-pub use joint::{Charge, enforce_all};
+pub(crate) use limits::{AddressShare, Limits};
+use limits::{PlanSlot, Plans};
 pub use plan::Plan;
-use plan::{Counters, Plans};
-pub use remote::Fail;
 use remote::Remote;
-pub use report::Observer;
 use report::Reporter;
 pub(crate) use report::Throttle;
+pub use report::{Event, Observer};
 pub use reservation::Reservation;
+pub use run::Fail;
 pub use sync::SyncEnforcer;
 
 use crate::clock::Time;
 use crate::key::Key;
 use crate::name::Name;
 use crate::quota::{Lockout, Quota};
-use crate::store::{Caller, Counter, MemoryStore, Operation, StoreError};
+use crate::store::MemoryStore;
 use crate::verdict::{Style, Verdict};
 
 /// Decides whether a caller may spend. It is a cheap handle, and clones share one budget.
@@ -53,35 +55,23 @@ use crate::verdict::{Style, Verdict};
 /// ```
 #[derive(Clone)]
 pub struct Enforcer {
-    shared: Arc<Shared>,
-    choice: Choice,
+    plans: Arc<Plans>,
+    /// The plan that this handle applies.
+    chosen: Arc<PlanSlot>,
 }
 
-/// Which limits a handle applies.
-#[derive(Clone)]
-enum Choice {
-    Default,
-    Plan(Name),
-    Fixed(Counters),
-}
-
-struct Shared {
-    style: Style,
-    /// Tells this enforcer's holds from those of others in one memory store.
-    hold_id: u64,
-    time: Time,
+/// What all the plans of an enforcer share.
+pub(crate) struct Core {
+    pub(crate) style: Style,
+    /// Tells this enforcer's callers from those of others in one memory store.
+    id: u64,
+    pub(crate) time: Time,
     lockout: Option<Lockout>,
-    fail: Fail,
+    pub(crate) fail: Fail,
     /// The store itself, or else where calls are counted while the remote one is down.
     memory: MemoryStore,
     remote: Option<Arc<Remote>>,
     reporter: Reporter,
-    /// The default plan as built. Until it is `changed`, calls read this and skip the swap's atomics.
-    initial: Counters,
-    /// The same, if it is one enforced limit.
-    sole: Option<[Counter; 1]>,
-    changed: AtomicBool,
-    plans: ArcSwap<Plans>,
 }
 
 impl Enforcer {
@@ -120,114 +110,45 @@ impl Enforcer {
 
     /// The enforcer's name.
     pub fn name(&self) -> &'static str {
-        self.shared.style.name.as_str()
+        self.core().style.name.as_str()
     }
 
     /// The name and quota of each limit that this handle applies, shadow limits included.
     pub fn quotas(&self) -> Vec<(&'static str, Quota)> {
-        self.counters().iter().map(|counter| (counter.name(), counter.quota())).collect()
+        self.limits().counters.iter().map(|counter| (counter.name(), counter.quota())).collect()
     }
 
     /// What happens when the store fails.
     pub fn fail_policy(&self) -> Fail {
-        self.shared.fail
+        self.limits().core.fail
     }
 
     /// The memory store that counts, or that would during an outage, to watch its size and its drops.
     pub fn memory(&self) -> &MemoryStore {
-        &self.shared.memory
+        &self.core().memory
     }
 
+    /// Whether it counts in this process alone, so that no call waits.
     #[inline(always)]
-    pub(crate) fn is_in_memory(&self) -> bool {
-        self.shared.remote.is_none()
+    pub fn is_in_memory(&self) -> bool {
+        self.plans.is_in_memory
     }
 
     /// Whether nothing but this handle can reach its counts.
     pub(crate) fn is_isolated(&self) -> bool {
-        self.is_in_memory()
-            && Arc::strong_count(&self.shared) == 1
-            && !self.shared.memory.is_shared()
-    }
-
-    pub(crate) fn style(&self) -> Style {
-        self.shared.style
-    }
-
-    pub(crate) fn time(&self) -> &Time {
-        &self.shared.time
-    }
-
-    /// Spends, through a lease if there is one. Its future is large, so box it.
-    pub(crate) async fn spend_unreported(&self, key: &Key<'_>, cost: u64) -> Verdict {
-        let shared = &*self.shared;
-        match &shared.remote {
-            Some(remote) if cost > 0 => remote.spend(shared, key, &self.counters(), cost).await,
-            _ => self.spend_in_memory(shared.caller(key), cost),
-        }
-    }
-
-    /// Decides from this process's lease, if it has one that can.
-    fn enforce_leased(&self, key: &Key<'_>, cost: u64) -> Option<Verdict> {
-        let leases = self.shared.remote.as_ref()?.leases.as_ref().filter(|_| cost > 0)?;
-        let verdict =
-            self.with_counters(|counters| leases.spend(&self.shared, key, counters, cost))?;
-        self.report(key, cost, &verdict);
-        Some(verdict)
-    }
-
-    async fn spend(&self, key: &Key<'_>, counters: &Counters, cost: u64) -> Verdict {
-        if self.is_in_memory() || cost == 0 {
-            return self.shared.spend_in_memory(self.shared.caller(key), counters, cost);
-        }
-        self.run(key, counters, self.shared.spending(cost)).await
-    }
-
-    /// Runs any operation on any store.
-    async fn run(&self, key: &Key<'_>, counters: &Counters, operation: Operation) -> Verdict {
-        let shared = &*self.shared;
-        match &shared.remote {
-            None => shared.run_in_memory(shared.caller(key), counters, &operation),
-            Some(remote) => Box::pin(remote.run(shared, key, counters, operation)).await,
-        }
+        self.is_in_memory() && Arc::strong_count(&self.plans) == 1 && !self.memory().is_shared()
     }
 
     #[inline(always)]
-    pub(crate) fn report(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
-        let plan = if let Choice::Plan(name) = &self.choice { Some(name.as_str()) } else { None };
-        self.shared.reporter.decision(self.shared.style.name, plan, key, cost, verdict);
-    }
-
-    pub(crate) fn report_error(&self, key: &Key<'_>, cost: u64, error: &StoreError) {
-        self.shared.reporter.error(key, cost, error);
-    }
-
-    fn counters(&self) -> Counters {
-        self.with_counters(Counters::clone)
-    }
-
-    #[inline(always)]
-    fn with_counters<R>(&self, read: impl FnOnce(&Counters) -> R) -> R {
-        let plans;
-        read(match &self.choice {
-            Choice::Fixed(counters) => counters,
-            Choice::Default if !self.shared.changed.load(Acquire) => &self.shared.initial,
-            choice => {
-                plans = self.shared.plans.load();
-                plans.get(if let Choice::Plan(name) = choice { Some(name.as_str()) } else { None })
-            }
-        })
+    pub(crate) fn core(&self) -> &Core {
+        &self.plans.core
     }
 }
 
-impl Shared {
+impl Core {
     #[inline(always)]
-    fn caller(&self, key: &Key<'_>) -> Caller {
-        self.memory.caller(key, self.hold_id)
-    }
-
-    fn spending(&self, cost: u64) -> Operation {
-        Operation::Spend { cost, max_wait: 0, lockout: self.lockout }
+    fn caller(&self, key: &Key<'_>) -> u64 {
+        self.memory.caller(key, self.id)
     }
 }
 
@@ -246,9 +167,9 @@ impl fmt::Debug for Enforcer {
             .field("quotas", &self.quotas())
             .field(
                 "store",
-                &self.shared.remote.as_ref().map_or("memory", |remote| remote.store.name()),
+                &self.core().remote.as_ref().map_or("memory", |remote| remote.store.name()),
             )
-            .field("fail", &self.shared.fail)
+            .field("fail", &self.core().fail)
             .finish_non_exhaustive()
     }
 }

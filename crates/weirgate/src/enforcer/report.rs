@@ -1,70 +1,88 @@
-//! Tells hooks and the log what was decided.
+//! Tells observers and the log what happened.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::limits::Limits;
 use crate::clock::SECOND;
 use crate::key::Key;
 use crate::name::Name;
 use crate::store::StoreError;
 use crate::verdict::{Outcome, Verdict};
 
-type Hook<T> = Box<dyn Fn(&Key<'_>, u64, &T) + Send + Sync>;
-
-/// Watches an enforcer, for analytics. It is called on the request's own path, so it must be quick.
+/// Watches an enforcer, as its hooks do. It is called on the request's own path, so it must be quick.
 pub trait Observer: Send + Sync + 'static {
-    /// A call tried to spend on the enforcer of this name, under a named plan or else the default one.
-    fn decided(
-        &self,
-        enforcer: &'static str,
-        plan: Option<&'static str>,
-        key: &Key<'_>,
-        verdict: &Verdict,
-    );
+    /// Takes note of one event.
+    fn observe(&self, event: &Event<'_>);
+}
 
-    /// A store outside the process answered, or failed, after this long.
-    fn store_answered(&self, backend: &'static str, took: Duration, error: Option<&StoreError>);
+impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Observer for F {
+    fn observe(&self, event: &Event<'_>) {
+        self(event);
+    }
+}
+
+/// What an [`Observer`] is told.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A call tried to spend.
+    #[non_exhaustive]
+    Decided {
+        /// The enforcer's name.
+        enforcer: &'static str,
+        /// The plan's name, if it has one.
+        plan: Option<&'static str>,
+        /// The key that was charged or, if only the address's limit refused, the address.
+        key: &'a Key<'a>,
+        /// The units that were asked for.
+        cost: u64,
+        /// What came of it.
+        verdict: &'a Verdict,
+        /// Whether the cost fitted here, and the verdict is another enforcer's refusal of the same request.
+        is_refused_elsewhere: bool,
+    },
+    /// The store or a plan lookup failed a call.
+    #[non_exhaustive]
+    Failed {
+        /// The call's key.
+        key: &'a Key<'a>,
+        /// Its cost.
+        cost: u64,
+        /// Why it failed.
+        error: &'a StoreError,
+    },
+    /// A store outside the process answered, or failed to.
+    #[non_exhaustive]
+    StoreAnswered {
+        /// The kind of store.
+        backend: &'static str,
+        /// How long it took.
+        took: Duration,
+        /// The failure, if it was one.
+        error: Option<&'a StoreError>,
+    },
 }
 
 #[derive(Default)]
 pub(super) struct Reporter {
-    pub(super) observer: Option<Box<dyn Observer>>,
-    pub(super) on_decision: Vec<Hook<Verdict>>,
-    pub(super) on_error: Vec<Hook<StoreError>>,
+    pub(super) observers: Vec<Box<dyn Observer>>,
     exceeded: Throttle,
     shadowed: Throttle,
 }
 
 impl Reporter {
-    /// Whether a verdict on one enforced limit would be told to anyone.
+    /// Whether the verdict of one enforced limit would be told to anyone.
     #[inline(always)]
-    pub(super) fn is_interested(&self, admitted: bool, now: u64) -> bool {
-        self.observer.is_some()
-            || !self.on_decision.is_empty()
-            || (!admitted && is_logged() && self.exceeded.is_due(now))
+    pub(super) fn is_interested(&self, is_allowed: bool, now: u64) -> bool {
+        !self.observers.is_empty() || (!is_allowed && is_logged() && self.exceeded.is_due(now))
     }
 
-    #[inline(always)]
-    pub(super) fn decision(
-        &self,
-        enforcer: Name,
-        plan: Option<&'static str>,
-        key: &Key<'_>,
-        cost: u64,
-        verdict: &Verdict,
-    ) {
-        if let Some(observer) = &self.observer {
-            observer.decided(enforcer.as_str(), plan, key, verdict);
-        }
-        if !self.on_decision.is_empty() || (!verdict.is_plain() && is_logged()) {
-            self.tell(key, cost, verdict);
-        }
+    pub(super) fn tell(&self, event: &Event<'_>) {
+        self.observers.iter().for_each(|observer| observer.observe(event));
     }
 
-    #[inline(never)]
-    fn tell(&self, key: &Key<'_>, cost: u64, verdict: &Verdict) {
-        self.on_decision.iter().for_each(|hook| hook(key, cost, verdict));
-
+    fn log(&self, verdict: &Verdict) {
         let shadowed = || verdict.usage().iter().find(|usage| usage.shadow && usage.is_exceeded());
         let (usage, throttle) = match verdict.outcome() {
             Outcome::Limited => (Some(&verdict.shown), &self.exceeded),
@@ -82,9 +100,22 @@ impl Reporter {
             );
         }
     }
+}
 
-    pub(super) fn error(&self, key: &Key<'_>, cost: u64, error: &StoreError) {
-        self.on_error.iter().for_each(|hook| hook(key, cost, error));
+impl Limits {
+    pub(super) fn report(
+        &self,
+        key: &Key<'_>,
+        cost: u64,
+        verdict: &Verdict,
+        is_refused_elsewhere: bool,
+    ) {
+        let (enforcer, plan) = (self.core.style.name.as_str(), self.plan.map(Name::as_str));
+        let reporter = &self.core.reporter;
+        reporter.tell(&Event::Decided { enforcer, plan, key, cost, verdict, is_refused_elsewhere });
+        if !verdict.is_plain() && !is_refused_elsewhere && is_logged() {
+            reporter.log(verdict);
+        }
     }
 }
 

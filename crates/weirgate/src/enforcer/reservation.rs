@@ -1,51 +1,10 @@
 //! Charges that can be corrected afterwards.
 
-use std::cmp::Ordering;
 use std::fmt;
 
-use smallvec::SmallVec;
-
-use super::Enforcer;
-use super::plan::Counters;
+use super::{Charge, Charges, Enforcer, Mode};
 use crate::key::Key;
-use crate::store::Operation;
-use crate::verdict::{Outcome, Verdict};
-
-/// One attempt to spend, with what it takes to correct it.
-pub(crate) struct Spent<'k> {
-    pub(super) enforcer: Enforcer,
-    pub(super) key: Key<'k>,
-    pub(super) counters: Counters,
-    pub(super) cost: u64,
-    pub(super) verdict: Verdict,
-}
-
-impl Spent<'_> {
-    pub(super) fn into_owned(self) -> Spent<'static> {
-        let Self { enforcer, key, counters, cost, verdict } = self;
-        Spent { enforcer, key: key.into_owned(), counters, cost, verdict }
-    }
-
-    /// Makes the charge come to `actual`, if it was made.
-    pub(super) async fn correct(&self, actual: u64, turn: Option<u64>) -> Verdict {
-        let Self { enforcer, key, counters, verdict, .. } = self;
-        let charged = if verdict.outcome() == Outcome::Ok { self.cost } else { 0 };
-        let operation = match actual.cmp(&charged) {
-            Ordering::Equal => return verdict.clone(),
-            Ordering::Greater => Operation::Charge { cost: actual - charged },
-            Ordering::Less => {
-                Operation::Refund { cost: charged - actual, receipts: verdict.receipts(), turn }
-            }
-        };
-        match (&enforcer.shared.remote, verdict.error()) {
-            // The store never saw this charge, so it must not see the refund.
-            (Some(remote), Some(error)) if actual < charged => remote
-                .run_locally(&enforcer.shared, key, counters, &operation)
-                .with_error(error.clone()),
-            _ => enforcer.run(key, counters, operation).await,
-        }
-    }
-}
+use crate::verdict::Verdict;
 
 /// A charge for a cost that is known only afterwards, such as the tokens of an LLM's answer.
 ///
@@ -63,8 +22,8 @@ impl Spent<'_> {
 /// ```
 #[must_use = "the estimate stays charged unless the reservation is settled"]
 pub struct Reservation {
-    parts: Vec<Spent<'static>>,
-    verdict: Verdict,
+    pub(crate) charges: Charges<'static>,
+    pub(crate) verdict: Verdict,
 }
 
 impl Enforcer {
@@ -75,32 +34,15 @@ impl Enforcer {
         key: impl Into<Key<'k>>,
         estimate: u64,
     ) -> Result<Reservation, Verdict> {
-        let (key, counters) = (key.into(), self.counters());
-        let verdict = self.spend(&key, &counters, estimate).await;
-        self.report(&key, estimate, &verdict);
-        if !verdict.allowed() {
-            return Err(verdict);
-        }
-        let spent = Spent {
-            enforcer: self.clone(),
-            key,
-            counters,
-            cost: estimate,
-            verdict: verdict.clone(),
-        };
-        Ok(Reservation::new(smallvec::smallvec![spent], verdict))
+        let charge =
+            Charge { mode: Mode::Reserve, ..self.charge(key.into().into_owned(), estimate) };
+        let charges = Charges::from_iter([charge]).decide().await;
+        let verdict = charges.report(|_, _, _| {});
+        if verdict.allowed() { Ok(Reservation { charges, verdict }) } else { Err(verdict) }
     }
 }
 
 impl Reservation {
-    pub(crate) fn new(parts: SmallVec<[Spent<'_>; 2]>, verdict: Verdict) -> Self {
-        Self { parts: parts.into_iter().map(Spent::into_owned).collect(), verdict }
-    }
-
-    pub(crate) fn take_in(&mut self, other: Option<Self>) {
-        self.parts.extend(other.into_iter().flat_map(|other| other.parts));
-    }
-
     /// The verdict that allowed the estimate.
     pub fn verdict(&self) -> &Verdict {
         &self.verdict
@@ -112,13 +54,9 @@ impl Reservation {
     /// charged even if it does not fit: GCRA and the token bucket work the debt off, and the other
     /// strategies carry it for as long as they remember any charge.
     pub async fn settle(self, actual: u64) -> Verdict {
-        let mut standing = Verdict::free(self.verdict.style);
-        for part in &self.parts {
-            let mut verdict = part.correct(actual, None).await;
-            verdict.restyle(standing.style);
-            standing.merge(&verdict);
-        }
-        standing
+        let mut verdict = self.charges.settle(actual).await;
+        verdict.restyle(self.verdict.style);
+        verdict
     }
 }
 

@@ -16,14 +16,9 @@ pub struct SyncEnforcer(Enforcer);
 impl Enforcer {
     /// A handle for code that has no runtime. It is an error unless the store is in memory.
     pub fn sync(&self) -> Result<SyncEnforcer, ConfigError> {
-        match &self.shared.remote {
-            None => Ok(SyncEnforcer(self.clone())),
-            Some(remote) => Err(ConfigError::unsupported(
-                "sync",
-                remote.store.name(),
-                "a way to answer without waiting",
-            )),
-        }
+        let store = self.core().remote.as_ref().map_or("reloadable", |remote| remote.store.name());
+        let waits = || ConfigError::unsupported("sync", store, "a way to answer without waiting");
+        self.is_in_memory().then(|| SyncEnforcer(self.clone())).ok_or_else(waits)
     }
 }
 
@@ -65,6 +60,7 @@ impl SyncEnforcer {
     }
 
     /// See [`Enforcer::clear`].
+    #[cfg(feature = "testing")]
     pub fn clear(&self) {
         let _ = at_once(self.0.clear());
     }

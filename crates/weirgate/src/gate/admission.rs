@@ -1,47 +1,18 @@
-//! What a handler is told, and how refusals are worded.
+//! What a handler is told.
 
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
-use super::Framework;
-use super::pass::{Passed, Ticket};
-use crate::enforcer::Reservation;
+use super::config::{Config, Details};
+use super::pass::RequestState;
+use super::{Account, Framework, Permits};
+use crate::enforcer::{Charge, Reservation};
 use crate::key::Key;
+use crate::name::Name;
 use crate::refusal::Refusal;
 use crate::task::lock;
 use crate::verdict::{Style, Verdict};
-
-pub(super) type Refuser<F> =
-    Arc<dyn Fn(&<F as Framework>::Request<'_>, &Verdict) -> Refusal + Send + Sync>;
-
-/// How a gate's refusals differ from the default.
-pub(super) struct Format<F: Framework> {
-    pub(super) status: Option<u16>,
-    pub(super) body: Option<(&'static str, String)>,
-    pub(super) refuser: Option<Refuser<F>>,
-}
-
-impl<F: Framework> Format<F> {
-    pub(super) fn copy_of(format: Option<&Self>) -> Self {
-        Self {
-            status: format.and_then(|format| format.status),
-            body: format.and_then(|format| format.body.clone()),
-            refuser: format.and_then(|format| format.refuser.clone()),
-        }
-    }
-
-    pub(super) fn refusal(
-        format: Option<&Self>,
-        request: Option<&F::Request<'_>>,
-        verdict: &Verdict,
-    ) -> Refusal {
-        let Some(format) = format else { return Refusal::new(verdict) };
-        let custom =
-            format.refuser.as_ref().zip(request).map(|(refuse, request)| refuse(request, verdict));
-        custom.unwrap_or_else(|| Refusal::new(verdict)).or_when_limited(format.status, &format.body)
-    }
-}
 
 /// What an enforcer answered a handler: a verdict, or the result of [`reserve`](crate::Enforcer::reserve).
 pub trait Answer {
@@ -71,13 +42,37 @@ impl<T> Answer for Result<T, Verdict> {
 /// What the limiters that a request passed have to tell its handler.
 ///
 /// It speaks for the innermost limiter; [`named`](Self::named) reaches the others.
+#[derive_where::derive_where(Clone)]
 pub struct Admission<F: Framework> {
-    verdict: Verdict,
+    pub(super) config: Arc<Config<F>>,
+    pub(super) facts: Facts,
+    pub(super) outer: Option<Arc<Self>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Facts {
+    pub(super) verdict: Verdict,
     client: Option<IpAddr>,
-    ipv6_prefix: u8,
-    format: Option<Arc<Format<F>>>,
-    ticket: Option<Arc<Mutex<Ticket>>>,
-    outer: Option<Arc<Self>>,
+    key: Option<Key<'static>>,
+    plan: Option<Name>,
+    account: Option<Arc<Account>>,
+    permits: Option<Weak<[crate::Permit]>>,
+    pub(super) state: Option<Arc<Mutex<RequestState>>>,
+}
+
+impl Facts {
+    #[inline]
+    pub(super) fn new(verdict: Verdict, main: Option<&Charge<'_>>, details: &mut Details) -> Self {
+        Self {
+            verdict,
+            client: details.client,
+            key: main.map(|charge| charge.key.clone().into_owned()),
+            plan: main.and_then(|charge| charge.limits.plan),
+            account: std::mem::replace(&mut details.found, Ok(None)).unwrap_or_default(),
+            permits: details.permits.as_ref().map(|permits| Arc::downgrade(&permits.0)),
+            state: None,
+        }
+    }
 }
 
 impl<F: Framework> Admission<F> {
@@ -85,57 +80,72 @@ impl<F: Framework> Admission<F> {
     pub const MISSING: &'static str =
         "this handler needs a `RateLimit` in front of it, one that is not hidden from handlers";
 
-    #[inline(always)]
-    pub(super) fn new(
-        passed: &Passed<F>,
-        ipv6_prefix: u8,
-        format: Option<Arc<Format<F>>>,
-        outer: Option<Arc<Self>>,
-    ) -> Self {
-        let (verdict, ticket) =
-            (passed.verdict.clone(), passed.held.as_ref().and_then(|held| held.ticket.clone()));
-        Self { verdict, client: passed.client, ipv6_prefix, format, ticket, outer }
-    }
-
     /// The verdict that let the request in. It has no numbers if the request was exempt.
     pub fn verdict(&self) -> &Verdict {
-        &self.verdict
+        &self.facts.verdict
     }
 
     /// The client's address, as far as trusted proxies vouch for it.
     pub fn client(&self) -> Option<IpAddr> {
-        self.client
+        self.facts.client
     }
 
     /// The key of the client's address, to use with an enforcer of your own. Callers who have no address
     /// share one.
     pub fn client_key(&self) -> Key<'static> {
-        self.client.map_or(Key::anonymous(), |address| Key::address(address, self.ipv6_prefix))
+        self.config.settings.clients.key(self.facts.client)
+    }
+
+    /// The key that was charged, or `None` if the request was exempt. Under
+    /// [`key_header`](super::Options::key_header), the caller may have invented it.
+    pub fn key(&self) -> Option<&Key<'static>> {
+        self.facts.key.as_ref()
+    }
+
+    /// The name of the plan that the request was charged under, if it has one.
+    pub fn plan(&self) -> Option<&'static str> {
+        self.facts.plan.map(Name::as_str)
+    }
+
+    /// The account that this or an outer limiter [looked up](super::Options::plan_lookup). `None` if the
+    /// credential was missing or unknown, or if its lookup failed.
+    pub fn account(&self) -> Option<&Account> {
+        self.chain().find_map(|admission| admission.facts.account.as_deref())
+    }
+
+    /// The request's places under every [`in_flight`](super::Options::in_flight) cap. Keep the result to stay in
+    /// flight after the response has ended, as for work in the background.
+    #[must_use = "the places are kept only while this lives"]
+    pub fn permit(&self) -> Vec<Permits> {
+        self.chain()
+            .filter_map(|admission| admission.facts.permits.as_ref()?.upgrade().map(Permits))
+            .collect()
     }
 
     /// The innermost limiter that has this name.
     pub fn named(&self, name: &str) -> Option<&Self> {
-        self.chain().find(|admission| admission.verdict.name() == name)
+        self.chain().find(|admission| admission.verdict().name() == name)
     }
 
     /// Takes the request's charge, to settle once the real cost is known. It is there once, and only
     /// under [`Options::reserve`](super::Options::reserve) or [`count_if`](super::Options::count_if).
     pub fn reservation(&self) -> Option<Reservation> {
-        lock(self.ticket.as_ref()?).reservation.take()
+        let charges = lock(self.facts.state.as_ref()?).charges.take()?;
+        Some(Reservation { charges, verdict: self.verdict().clone() })
     }
 
     /// Says whether this request counts, whatever its status, to this and every outer limiter that has
     /// [`Options::count_if`](super::Options::count_if).
     pub fn count(&self, counts: bool) {
-        for ticket in self.chain().filter_map(|admission| admission.ticket.as_ref()) {
-            lock(ticket).counts = Some(counts);
+        for state in self.chain().filter_map(|admission| admission.facts.state.as_ref()) {
+            lock(state).counts = Some(counts);
         }
     }
 
     /// For adapters: whether [`judge`](Self::judge) has a use for the request.
     #[inline]
     pub fn needs_request(&self) -> bool {
-        self.format.as_ref().is_some_and(|format| format.refuser.is_some())
+        self.config.closures.refusal.is_some()
     }
 
     /// For adapters: passes an allowed answer through, and words any other as this limiter would.
@@ -145,8 +155,8 @@ impl<F: Framework> Admission<F> {
         answer: A,
     ) -> Result<A::Allowed, Refusal> {
         answer.allowed_or_refused().map_err(|mut verdict| {
-            verdict.restyle(Style { headers: self.verdict.style.headers, ..verdict.style });
-            Format::refusal(self.format.as_deref(), request, &verdict)
+            verdict.restyle(Style { headers: self.verdict().style.headers, ..verdict.style });
+            self.config.refusal(request, &verdict)
         })
     }
 
@@ -155,22 +165,10 @@ impl<F: Framework> Admission<F> {
     }
 }
 
-impl<F: Framework> Clone for Admission<F> {
-    fn clone(&self) -> Self {
-        Self {
-            verdict: self.verdict.clone(),
-            format: self.format.clone(),
-            ticket: self.ticket.clone(),
-            outer: self.outer.clone(),
-            ..*self
-        }
-    }
-}
-
 impl<F: Framework> fmt::Debug for Admission<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admission")
-            .field("verdict", &self.verdict)
+            .field("verdict", self.verdict())
             .field("outer", &self.outer)
             .finish_non_exhaustive()
     }

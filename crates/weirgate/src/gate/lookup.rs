@@ -1,41 +1,35 @@
 //! Turns a credential into a plan, through the user's own lookup.
 
+use std::any::Any;
 use std::error::Error;
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use quick_cache::sync::Cache;
-
-use crate::clock::{Time, micros};
-use crate::enforcer::{Enforcer, Throttle};
-use crate::error::ConfigError;
-use crate::key::{Key, sha256};
-use crate::name::header_name;
+use super::directory::{Found, NAME};
+use crate::key::Key;
 use crate::quota::Quota;
 use crate::store::{StoreError, StoreErrorKind};
 use crate::task::BoxFuture;
 
-const NAME: &str = "plan lookup";
-const MAX_CREDENTIAL: usize = 8 << 10;
-const DEADLINE: Duration = Duration::from_secs(5);
-
-type Found = Result<Option<Account>, StoreError>;
-type Find = Box<dyn Fn(String) -> BoxFuture<'static, Found> + Send + Sync>;
-
-/// Whom a credential belongs to. A plan's name converts to this.
-#[derive(Clone, Debug)]
+/// Whom a credential belongs to. A plan's name converts to this. Handlers get it from
+/// [`Admission::account`](super::Admission::account).
+#[derive(Clone, Debug, Default)]
 pub struct Account {
-    pub(super) plan: String,
+    plan: Option<String>,
     pub(super) key: Option<Key<'static>>,
+    data: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Account {
-    /// An account on the named plan, whose budget is that of [`Key::header`] of the credential.
+    /// An account on the default plan, whose budget is that of [`Key::header`] of the credential.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The same, on the named plan.
     pub fn on_plan(plan: impl Into<String>) -> Self {
-        Self { plan: plan.into(), key: None }
+        Self { plan: Some(plan.into()), ..Self::new() }
     }
 
     /// Charges this key instead, so that all of a customer's credentials share a budget.
@@ -43,16 +37,26 @@ impl Account {
     pub fn key<'k>(self, key: impl Into<Key<'k>>) -> Self {
         Self { key: Some(key.into().into_owned()), ..self }
     }
-}
 
-impl From<&str> for Account {
-    fn from(plan: &str) -> Self {
-        Self::on_plan(plan)
+    /// Attaches a value of your own, such as the customer's record. It is cached with the account.
+    #[must_use]
+    pub fn with_data(self, data: impl Any + Send + Sync) -> Self {
+        Self { data: Some(Arc::new(data)), ..self }
+    }
+
+    /// The attached value, if it has this type.
+    pub fn data<T: Any>(&self) -> Option<&T> {
+        self.data.as_deref()?.downcast_ref()
+    }
+
+    /// The name of the plan, as the lookup gave it.
+    pub fn plan(&self) -> Option<&str> {
+        self.plan.as_deref()
     }
 }
 
-impl From<String> for Account {
-    fn from(plan: String) -> Self {
+impl<T: Into<String>> From<T> for Account {
+    fn from(plan: T) -> Self {
         Self::on_plan(plan)
     }
 }
@@ -64,11 +68,11 @@ impl From<String> for Account {
 /// is `Closed`. Concurrent requests with one credential share one lookup.
 #[must_use]
 pub struct PlanLookup {
-    header: String,
-    find: Find,
-    capacity: usize,
-    lifetime: Duration,
-    guesses: Quota,
+    pub(super) header: String,
+    pub(super) find: Box<dyn Fn(String) -> BoxFuture<'static, Found> + Send + Sync>,
+    pub(super) capacity: usize,
+    pub(super) lifetime: Duration,
+    pub(super) guesses: Quota,
 }
 
 impl PlanLookup {
@@ -85,9 +89,11 @@ impl PlanLookup {
     {
         let failed =
             |error: E| StoreError::new(NAME, StoreErrorKind::Unavailable, Withheld(error.into()));
-        let find: Find = Box::new(move |credential| {
+        let find = Box::new(move |credential| -> BoxFuture<'static, Found> {
             let found = find(credential);
-            Box::pin(async move { found.await.map(|account| account.map(A::into)).map_err(failed) })
+            Box::pin(async move {
+                Ok(found.await.map_err(failed)?.map(|account| Arc::new(account.into())))
+            })
         });
         let (lifetime, guesses) = (Duration::from_secs(60), Quota::per_minute(10));
         Self { header: header.into(), find, capacity: 10_000, lifetime, guesses }
@@ -99,8 +105,9 @@ impl PlanLookup {
         Self { capacity, lifetime, ..self }
     }
 
-    /// Limits the lookups for one address, in each process, that fail, find nothing or are still under
-    /// way. Past it, credentials that are not cached count as unknown. The default is 10 a minute.
+    /// Limits how many unknown credentials one address may try, in each process. Past it, credentials that are
+    /// not cached count as unknown. The default is 10 a minute. It is also how many lookups an address can
+    /// have under way; others wait their turn.
     pub fn guesses(self, guesses: Quota) -> Self {
         Self { guesses, ..self }
     }
@@ -109,32 +116,6 @@ impl PlanLookup {
 impl fmt::Debug for PlanLookup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PlanLookup").field("header", &self.header).finish_non_exhaustive()
-    }
-}
-
-/// A lookup at work.
-pub(super) struct Directory {
-    pub(super) header: Box<str>,
-    find: Find,
-    /// Only known credentials are here, so guesses cannot push them out.
-    known: Cache<[u8; 32], Arc<Known>>,
-    lifetime: u64,
-    guesses: Enforcer,
-    time: Time,
-    log: Throttle,
-}
-
-struct Known {
-    account: Account,
-    found_at: AtomicU64,
-}
-
-/// Makes an answer old again if its renewal is cancelled, or a caller who hung up would keep it for ever.
-struct Rewind<'a>(&'a AtomicU64, u64);
-
-impl Drop for Rewind<'_> {
-    fn drop(&mut self) {
-        self.0.store(self.1, Relaxed);
     }
 }
 
@@ -156,86 +137,5 @@ impl fmt::Debug for Withheld {
 impl Error for Withheld {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         Some(&*self.0)
-    }
-}
-
-impl Directory {
-    pub(super) fn new(lookup: PlanLookup, time: &Time) -> Result<Self, ConfigError> {
-        if lookup.capacity == 0 {
-            return Err(ConfigError::invalid("cache", 0, "it must hold at least one credential"));
-        }
-        Ok(Self {
-            header: header_name("lookup header", &lookup.header)?,
-            find: lookup.find,
-            known: Cache::new(lookup.capacity),
-            lifetime: micros(lookup.lifetime),
-            guesses: Enforcer::builder("credential-guesses")
-                .quota(lookup.guesses)
-                .time(time.clone())
-                .build()?,
-            time: time.clone(),
-            log: Throttle::default(),
-        })
-    }
-
-    pub(super) fn accept(credential: &[u8]) -> Option<String> {
-        Some(credential)
-            .filter(|bytes| bytes.len() <= MAX_CREDENTIAL)
-            .and_then(|bytes| str::from_utf8(bytes).ok())
-            .map(Into::into)
-    }
-
-    pub(super) async fn find(&self, credential: &str, address: &Key<'_>) -> Found {
-        let digest = sha256(&[&credential.into()]);
-        match self.known.get(&digest) {
-            Some(known) => Ok(self.refresh(credential, digest, &known).await),
-            None => self.in_time(self.discover(credential, digest, address)).await,
-        }
-    }
-
-    /// Requests with one credential take turns, until one of them finds it.
-    async fn discover(&self, credential: &str, digest: [u8; 32], address: &Key<'_>) -> Found {
-        let vacancy = match self.known.get_value_or_guard_async(&digest).await {
-            Ok(known) => return Ok(Some(known.account.clone())),
-            Err(vacancy) => vacancy,
-        };
-        let Ok(guess) = self.guesses.reserve(address, 1).await else { return Ok(None) };
-        let account = (self.find)(credential.into()).await?;
-        if let Some(account) = &account {
-            let _ = vacancy.insert(self.remember(account));
-            let _ = guess.settle(0).await;
-        }
-        Ok(account)
-    }
-
-    /// One request renews an old answer, while the others go on using it.
-    async fn refresh(&self, credential: &str, digest: [u8; 32], known: &Known) -> Option<Account> {
-        let (now, found_at) = (self.time.now(), known.found_at.load(Relaxed));
-        let is_old = now.abs_diff(found_at) >= self.lifetime;
-        if is_old && known.found_at.compare_exchange(found_at, now, Relaxed, Relaxed).is_ok() {
-            let unfinished = Rewind(&known.found_at, found_at);
-            let answer = self.in_time((self.find)(credential.into())).await;
-            std::mem::forget(unfinished);
-            let Ok(account) = answer else { return Some(known.account.clone()) };
-            match &account {
-                Some(account) => self.known.insert(digest, self.remember(account)),
-                None => drop(self.known.remove(&digest)),
-            }
-            return account;
-        }
-        Some(known.account.clone())
-    }
-
-    async fn in_time(&self, finding: impl Future<Output = Found>) -> Found {
-        let late = || Err(StoreError::new(NAME, StoreErrorKind::Timeout, "no answer in 5 s"));
-        let found = self.time.within(DEADLINE, pin!(finding)).await.unwrap_or_else(late);
-        if found.is_err() && self.log.lets_through(self.time.now()) {
-            tracing::warn!(name: "rate_limit.unavailable", target: "weirgate", { backend = NAME }, "rate_limit.unavailable");
-        }
-        found
-    }
-
-    fn remember(&self, account: &Account) -> Arc<Known> {
-        Arc::new(Known { account: account.clone(), found_at: self.time.now().into() })
     }
 }

@@ -1,7 +1,8 @@
 //! Likely mistakes in a set-up, each reported once, with its fix.
 
-use std::io::Write;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+
+use crate::error::report_mistake;
 
 const MAX_LOOKS: u32 = 100_000;
 
@@ -11,6 +12,7 @@ pub(super) enum Mistake {
     UnconfiguredProxy = 2,
     UntrustedPeer = 4,
     OtherHeader = 8,
+    UncappedUpgrade = 16,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ impl Mistakes {
         self.reported.load(Relaxed) & mistake as u8 != 0
     }
 
-    /// `detail` is the framework's advice for [`Mistake::NoPeer`], and otherwise the header that was seen.
+    /// `detail` is the header that was seen, or else the framework's name or advice.
     #[cold]
     pub(super) fn report(&self, mistake: Mistake, detail: &str) {
         if self.is_reported(mistake)
@@ -42,7 +44,8 @@ impl Mistakes {
         }
         let message = match mistake {
             Mistake::NoPeer => format!(
-                "a request has no peer address, so all such callers share one budget; {detail}"
+                "a request has no peer address, so all such callers share one budget, and no network is exempt or \
+                 trusted; {detail}, or read the address with `.peer(closure)`"
             ),
             Mistake::UnconfiguredProxy => format!(
                 "a private peer sent `{detail}`, but no proxy is trusted, so all callers behind it share one \
@@ -52,15 +55,15 @@ impl Mistakes {
                 "`{detail}` was ignored, because the peer that sent it is not trusted; if that is your proxy, \
                  list it with `Proxies::and_peers`"
             ),
+            Mistake::UncappedUpgrade => format!(
+                "`in_flight` cannot see when an upgraded connection ends in {detail}; keep `limits.permit()` \
+                 for as long as the connection is open"
+            ),
             Mistake::OtherHeader => format!(
                 "a trusted proxy sent `{detail}` but not the configured header, so all callers behind it share \
                  one budget; choose the header that it writes with `Proxies::header`"
             ),
         };
-        if tracing::enabled!(target: "weirgate", tracing::Level::WARN) {
-            tracing::warn!(name: "rate_limit.misconfigured", target: "weirgate", "{message}");
-        } else {
-            let _ = writeln!(std::io::stderr(), "weirgate: {message}");
-        }
+        report_mistake(&message);
     }
 }

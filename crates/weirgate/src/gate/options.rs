@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::admission::Format;
-use super::identity::{AddressLimit, Source};
-use super::lookup::{Directory, PlanLookup};
-use super::{Config, Framework, Gate};
+use super::config::{Closures, Settings};
+use super::directory::Directory;
+use super::{Framework, Gate, PlanLookup};
+use crate::enforcer::{AddressShare, Plan};
 use crate::error::ConfigError;
 use crate::headers::Headers;
 use crate::in_flight::InFlight;
@@ -21,10 +22,12 @@ use crate::verdict::{Outcome, Verdict};
 
 type Request<'r, O> = <<O as Options>::Framework as Framework>::Request<'r>;
 
-/// The options of every adapter's `RateLimit`. Those that can be wrong return a `Result`.
+/// The options of every adapter's `RateLimit`. They mean the same in any order, and those that can be wrong
+/// return a `Result`. Closures get the framework's own request.
 ///
-/// Closures get the framework's own request. Of the options that choose a key, the last one wins. A
-/// request that lacks the chosen key counts against its address.
+/// A request's key is the first that it has of: a [`key`](Self::key) from the closure, an account from
+/// [`plan_lookup`](Self::plan_lookup), a [verified header](Self::key_verified_header), a
+/// [header](Self::key_header), and its address.
 pub trait Options: Sized {
     /// The framework that is being limited.
     type Framework: Framework;
@@ -40,15 +43,14 @@ pub trait Options: Sized {
         mut self,
         read: impl for<'a> Fn(&'a Request<'_, Self>) -> Option<Key<'a>> + Send + Sync + 'static,
     ) -> Self {
-        set_source(&mut self, Source::Address);
-        config(&mut self).identity.reader = Some(Arc::new(read));
+        closures(&mut self).key = Some(Arc::new(read));
         self
     }
 
-    /// Counts all callers together, under [`Key::global`]. One caller can then use it all up.
+    /// Counts all callers who have no other key together, under [`Key::global`]. One can then use it all up.
     #[must_use]
     fn key_global(mut self) -> Self {
-        set_source(&mut self, Source::Global);
+        settings(&mut self).keys.is_global = true;
         self
     }
 
@@ -57,34 +59,41 @@ pub trait Options: Sized {
     /// The address has the same quota, unless [`address_limit`](Self::address_limit) gives it another. A
     /// header that is empty counts as missing, and `Authorization` is read less its scheme.
     fn key_header(mut self, name: &str) -> Result<Self, ConfigError> {
-        set_source(&mut self, Source::Header(header_name("key_header", name)?, None));
-        Ok(self)
+        settings(&mut self).keys.header = Some(header_name("key_header", name)?);
+        checked(self)
     }
 
     /// Keys requests by a header alone. Use it only where something in front refuses invented values.
     fn key_verified_header(mut self, name: &str) -> Result<Self, ConfigError> {
-        set_source(&mut self, Source::VerifiedHeader(header_name("key_verified_header", name)?));
+        settings(&mut self).keys.verified_header = Some(header_name("key_verified_header", name)?);
+        checked(self)
+    }
+
+    /// Sets what all the [`key_header`](Self::key_header) keys from one address may spend together, under each
+    /// plan. Where there is no such header, it caps an address's requests that have no key.
+    fn address_limit(mut self, quota: Quota) -> Result<Self, ConfigError> {
+        let (settings, plan) =
+            (settings(&mut self), Plan::new().limit(Name::ADDRESS.as_str(), quota));
+        settings.budget.enforcer().check(&plan)?;
+        settings.keys.address_limit = Some(AddressShare::Limited(plan.into()));
         Ok(self)
     }
 
-    /// After [`key_header`](Self::key_header): what all the keys from one address may spend together.
-    fn address_limit(mut self, quota: Quota) -> Result<Self, ConfigError> {
-        let config = config(&mut self);
-        let Source::Header(_, limit) = &mut config.identity.source else {
-            return Err(ConfigError::conflict(
-                "address_limit",
-                "key",
-                "it applies only after `key_header`",
-            ));
-        };
-        *limit = Some(AddressLimit::new(&config.enforcer, quota)?);
-        Ok(self)
+    /// Reads the address of the socket's peer, where the adapter cannot: from a `ConnectInfo` of your own, say.
+    /// Never read it from a header; [`trust`](Self::trust) does that safely.
+    #[must_use]
+    fn peer(
+        mut self,
+        read: impl Fn(&Request<'_, Self>) -> Option<IpAddr> + Send + Sync + 'static,
+    ) -> Self {
+        closures(&mut self).peer = Some(Arc::new(read));
+        self
     }
 
     /// Believes these proxies about the client's address. By default no forwarding header is read.
     #[must_use]
     fn trust(mut self, proxies: Proxies) -> Self {
-        config(&mut self).identity.proxies = Some(proxies);
+        settings(&mut self).clients.proxies = Some(proxies);
         self
     }
 
@@ -92,13 +101,9 @@ pub trait Options: Sized {
     /// prefix than this has many budgets.
     fn ipv6_prefix(mut self, bits: u8) -> Result<Self, ConfigError> {
         if !(1..=128).contains(&bits) {
-            return Err(ConfigError::invalid(
-                "ipv6_prefix",
-                bits,
-                "a prefix is from 1 to 128 bits",
-            ));
+            return Err(ConfigError::invalid("ipv6_prefix", bits, "it is from 1 to 128 bits"));
         }
-        config(&mut self).identity.ipv6_prefix = bits;
+        settings(&mut self).clients.ipv6_prefix = bits;
         Ok(self)
     }
 
@@ -107,23 +112,27 @@ pub trait Options: Sized {
         mut self,
         read: impl for<'a> Fn(&'a Request<'_, Self>) -> Option<Cow<'a, str>> + Send + Sync + 'static,
     ) -> Result<Self, ConfigError> {
-        with_plans(&mut self, "plan")?.plan = Some(Arc::new(read));
+        if settings(&mut self).budget.enforcer().plan_names().is_empty() {
+            let rule = "the enforcer has no named plans to choose from";
+            return Err(ConfigError::conflict("plan", "quota", rule));
+        }
+        closures(&mut self).plan = Some(Arc::new(read));
         Ok(self)
     }
 
     /// Chooses the key and the plan by looking up a credential.
     fn plan_lookup(mut self, lookup: PlanLookup) -> Result<Self, ConfigError> {
-        let directory =
-            Directory::new(lookup, with_plans(&mut self, "plan_lookup")?.enforcer.time())?;
-        set_source(&mut self, Source::Lookup(Arc::new(directory)));
+        let settings = settings(&mut self);
+        let directory = Directory::new(lookup, &settings.budget.enforcer().core().time)?;
+        settings.keys.lookup_header = Some(directory.header.clone());
+        settings.directory = Some(Arc::new(directory));
         Ok(self)
     }
 
-    /// Sets what a request costs. The default is 1, and 0 is free.
+    /// Sets what a request costs, where no other option does. The default is 1, and 0 is free.
     #[must_use]
     fn cost(mut self, cost: u64) -> Self {
-        let config = config(&mut self);
-        (config.cost, config.cost_reader) = (cost, None);
+        settings(&mut self).cost = cost;
         self
     }
 
@@ -133,16 +142,17 @@ pub trait Options: Sized {
         mut self,
         read: impl Fn(&Request<'_, Self>) -> u64 + Send + Sync + 'static,
     ) -> Self {
-        config(&mut self).cost_reader = Some(Arc::new(read));
+        closures(&mut self).cost = Some(Arc::new(read));
         self
     }
 
     /// Sets the cost of a route, such as `POST /login`, `/users/{id}` or `/export/*`.
     ///
     /// The path is the whole path, whatever the limiter is mounted on. The most specific pattern wins,
-    /// and `GET` covers `HEAD`. A path with escapes, dots or extra slashes pays for its dearest reading.
+    /// and `GET` covers `HEAD`. A path with escapes, dots or extra slashes pays the highest cost of
+    /// any way to normalise it.
     fn route_cost(mut self, route: &str, cost: u64) -> Result<Self, ConfigError> {
-        config(&mut self).route_costs.insert("route_cost", route, cost)?;
+        settings(&mut self).route_costs.insert("route_cost", route, cost)?;
         Ok(self)
     }
 
@@ -153,7 +163,7 @@ pub trait Options: Sized {
         routes: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, ConfigError> {
         for route in routes {
-            config(&mut self).exempt_paths.insert("exempt path", route.as_ref(), ())?;
+            settings(&mut self).exempt_paths.insert("exempt path", route.as_ref(), ())?;
         }
         Ok(self)
     }
@@ -164,14 +174,14 @@ pub trait Options: Sized {
         mut self,
         networks: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, ConfigError> {
-        config(&mut self).exempt_networks.add("exempt network", networks)?;
+        settings(&mut self).exempt_networks.add("exempt network", networks)?;
         Ok(self)
     }
 
     /// Lets a request through uncounted when `skip` says so. Never go by what the caller can write.
     #[must_use]
     fn skip(mut self, skip: impl Fn(&Request<'_, Self>) -> bool + Send + Sync + 'static) -> Self {
-        config(&mut self).skips.push(Arc::new(skip));
+        closures(&mut self).skips.push(Arc::new(skip));
         self
     }
 
@@ -183,71 +193,65 @@ pub trait Options: Sized {
         mut self,
         counts: impl Fn(<Self::Framework as Framework>::Status) -> bool + Send + Sync + 'static,
     ) -> Result<Self, ConfigError> {
-        let config = config(&mut self);
-        config.enforcer.require("count_if", Ability::Adjustments)?;
-        config.count_if = Some(Arc::new(counts));
+        settings(&mut self).budget.enforcer().core().require("count_if", Ability::Adjustments)?;
+        closures(&mut self).count_if = Some(Arc::new(counts));
         Ok(self)
     }
 
     /// Treats the cost as an estimate, which the handler settles through
     /// [`Admission::reservation`](super::Admission::reservation).
     fn reserve(mut self) -> Result<Self, ConfigError> {
-        let config = config(&mut self);
-        config.enforcer.require("reserve", Ability::Adjustments)?;
-        config.reserves = true;
-        check_exposure(self)
+        settings(&mut self).budget.enforcer().core().require("reserve", Ability::Adjustments)?;
+        settings(&mut self).reserves = true;
+        checked(self)
     }
 
     /// Refuses a key that already has `most` requests under way in this process, at no charge. A request
-    /// is under way until its response body ends.
+    /// is under way until its response body, or the connection that it upgraded, ends.
     #[must_use]
     fn in_flight(mut self, most: u64) -> Self {
-        config(&mut self).in_flight = Some(InFlight::new(most));
+        settings(&mut self).in_flight = Some(InFlight::new(most));
         self
     }
 
-    /// Chooses the quota fields. The default is the enforcer's choice.
+    /// Chooses the quota headers. The default is the enforcer's choice.
     fn headers(mut self, headers: Headers) -> Result<Self, ConfigError> {
-        config(&mut self).style.headers = headers.check()?;
+        settings(&mut self).headers = Some(headers.check()?);
         Ok(self)
     }
 
     /// Sets the name that callers and handlers see. The default is the enforcer's. Counts are not affected.
     fn policy_name(mut self, name: &str) -> Result<Self, ConfigError> {
-        config(&mut self).style.name = Name::new("policy_name", name)?;
+        settings(&mut self).name = Some(Name::new("policy_name", name)?);
         Ok(self)
     }
 
     /// Hands nothing to handlers, which saves an allocation a request.
     fn hide_from_handlers(mut self) -> Result<Self, ConfigError> {
-        config(&mut self).exposes = false;
-        check_exposure(self)
+        settings(&mut self).is_hidden = true;
+        checked(self)
     }
 
     /// Replaces the status of a limited request. The default is 429.
     fn status(mut self, status: u16) -> Result<Self, ConfigError> {
         if !(400..600).contains(&status) {
-            return Err(ConfigError::invalid(
-                "status",
-                status,
-                "a refusal's status is from 400 to 599",
-            ));
+            return Err(ConfigError::invalid("status", status, "it is from 400 to 599"));
         }
-        format(&mut self, |format| format.status = Some(status));
+        settings(&mut self).status = Some(status);
         Ok(self)
     }
 
     /// Replaces the body of a limited request with plain text.
     #[must_use]
     fn message(mut self, text: impl Into<String>) -> Self {
-        format(&mut self, |format| format.body = Some((TEXT, text.into())));
+        settings(&mut self).body = Some((TEXT, text.into()));
         self
     }
 
     /// Replaces the body of a limited request with JSON: a string of it, or a value that displays as it.
     #[must_use]
     fn message_json(mut self, json: impl Display) -> Self {
-        format(&mut self, |format| format.body = Some((JSON, json.to_string())));
+        settings(&mut self).body = Some((JSON, json.to_string()));
         self
     }
 
@@ -258,7 +262,7 @@ pub trait Options: Sized {
         mut self,
         refuse: impl Fn(&Request<'_, Self>, &Verdict) -> Refusal + Send + Sync + 'static,
     ) -> Self {
-        format(&mut self, |format| format.refuser = Some(Arc::new(refuse)));
+        closures(&mut self).refusal = Some(Arc::new(refuse));
         self
     }
 
@@ -268,7 +272,7 @@ pub trait Options: Sized {
         mut self,
         hook: impl Fn(&Request<'_, Self>, &Key<'_>, u64, &Verdict) + Send + Sync + 'static,
     ) -> Self {
-        config(&mut self).hooks.push(Arc::new(hook));
+        closures(&mut self).hooks.push(Arc::new(hook));
         self
     }
 
@@ -307,45 +311,22 @@ impl<F: Framework> Options for Gate<F> {
     }
 }
 
-fn config<O: Options>(options: &mut O) -> &mut Config<O::Framework> {
-    Arc::make_mut(&mut options.gate_mut().0)
+fn settings(options: &mut impl Options) -> &mut Settings {
+    &mut Arc::make_mut(&mut options.gate_mut().0).settings
 }
 
-fn set_source(options: &mut impl Options, source: Source) {
-    let identity = &mut config(options).identity;
-    (identity.source, identity.reader) = (source, None);
+fn closures<O: Options>(options: &mut O) -> &mut Closures<O::Framework> {
+    &mut Arc::make_mut(&mut options.gate_mut().0).closures
 }
 
-fn with_plans<'a, O: Options>(
-    options: &'a mut O,
-    setting: &'static str,
-) -> Result<&'a mut Config<O::Framework>, ConfigError> {
-    let config = config(options);
-    if !config.enforcer.has_named_plans() {
-        return Err(ConfigError::conflict(
-            setting,
-            "quota",
-            "the enforcer has no named plans to choose from",
-        ));
+/// Checks the pairs of options that exclude each other, whichever came first.
+fn checked<O: Options>(mut options: O) -> Result<O, ConfigError> {
+    let Settings { reserves, is_hidden, keys, .. } = settings(&mut options);
+    if *reserves && *is_hidden {
+        Err(ConfigError::conflict("reserve", "hide_from_handlers", "no handler could settle"))
+    } else if keys.header.is_some() && keys.header == keys.verified_header {
+        Err(ConfigError::conflict("key_header", "key_verified_header", "they name one header"))
+    } else {
+        Ok(options)
     }
-    Ok(config)
-}
-
-fn check_exposure<O: Options>(mut options: O) -> Result<O, ConfigError> {
-    let config = config(&mut options);
-    if config.reserves && !config.exposes {
-        return Err(ConfigError::conflict(
-            "reserve",
-            "hide_from_handlers",
-            "no handler could settle",
-        ));
-    }
-    Ok(options)
-}
-
-fn format<O: Options>(options: &mut O, change: impl FnOnce(&mut Format<O::Framework>)) {
-    let config = config(options);
-    let mut format = Format::copy_of(config.format.as_deref());
-    change(&mut format);
-    config.format = Some(Arc::new(format));
 }

@@ -1,152 +1,139 @@
-//! What an adapter holds while an allowed request is handled.
+//! What an adapter keeps while an allowed request is handled.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
-use super::{Framework, StatusTest};
-use crate::enforcer::Reservation;
+use super::mistakes::Mistake;
+use super::{Admission, Charges, Framework};
 use crate::headers::FieldMap;
-use crate::in_flight::{InFlight, Permit};
-use crate::key::Key;
+use crate::in_flight::Permit;
 use crate::task::lock;
-use crate::verdict::Verdict;
 
 /// An allowed request. Once it has a response, call [`settle`](Self::settle) if it
-/// [`needs_status`](Self::needs_status), then [`finish`](Self::finish).
+/// [`needs_settling`](Self::needs_settling), then [`finish`](Self::finish).
 #[must_use]
 pub struct Pass<F: Framework>(
-    /// Boxed, since adapters move a pass many times; and absent if nobody will be told anything.
-    pub(super) Option<Box<Passed<F>>>,
+    /// Boxed, since adapters move a pass many times.
+    Box<Passed<F>>,
 );
 
-pub(super) struct Passed<F: Framework> {
-    pub(super) verdict: Verdict,
-    pub(super) client: Option<IpAddr>,
-    pub(super) held: Option<Box<Held<F>>>,
-}
-
-pub(super) struct Held<F: Framework> {
+struct Passed<F: Framework> {
+    admission: Admission<F>,
+    /// The charges, unless they are shared with the handler.
+    charges: Charges<'static>,
     permits: Option<Permits>,
-    pub(super) ticket: Option<Arc<Mutex<Ticket>>>,
-    count_if: Option<StatusTest<F>>,
 }
 
-/// What the handler and the adapter share.
-pub(super) struct Ticket {
-    pub(super) reservation: Option<Reservation>,
+/// What the handler and the adapter share, when the charges are estimates.
+pub(super) struct RequestState {
+    pub(super) charges: Option<Charges<'static>>,
     pub(super) counts: Option<bool>,
 }
 
-/// A request's places under the in-flight cap. Drop them when its response body ends.
-#[derive(Debug)]
-pub struct Permits {
-    _key: Permit,
-    _address: Option<Permit>,
-}
+/// A request's places under an in-flight cap. They come free when the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct Permits(pub(super) Arc<[Permit]>);
 
 impl Permits {
-    /// A function that changes nothing, and holds these permits for as long as it lives. Map a body's
+    /// A function that changes nothing, and keeps these permits for as long as it lives. Map a body's
     /// errors through it.
     pub fn keeper<T>(self) -> impl Fn(T) -> T + Send + Sync {
         move |value| {
-            let _held = &self;
+            let _kept = &self;
             value
         }
-    }
-
-    pub(super) fn take(cap: &InFlight, key: &Key<'_>, address: Option<&Key<'_>>) -> Option<Self> {
-        let address = match address {
-            Some(address) => Some(cap.enter(address)?),
-            None => None,
-        };
-        Some(Self { _key: cap.enter(key)?, _address: address })
-    }
-}
-
-impl<F: Framework> Held<F> {
-    pub(super) fn new(
-        permits: Option<Permits>,
-        reservation: Option<Reservation>,
-        count_if: &Option<StatusTest<F>>,
-    ) -> Option<Box<Self>> {
-        let ticket = reservation
-            .is_some()
-            .then(|| Arc::new(Mutex::new(Ticket { reservation, counts: None })));
-        (permits.is_some() || ticket.is_some())
-            .then(|| Box::new(Self { permits, ticket, count_if: count_if.clone() }))
     }
 }
 
 impl<F: Framework> Pass<F> {
-    /// Whether the charge depends on the response.
     #[inline]
-    pub fn needs_status(&self) -> bool {
-        self.held().is_some_and(|held| held.count_if.is_some())
+    pub(super) fn new(
+        mut admission: Admission<F>,
+        charges: Charges<'_>,
+        permits: Option<Permits>,
+    ) -> Self {
+        let mut charges = charges.into_owned();
+        if admission.config.reserves() && charges.main().is_some() {
+            let state = RequestState { charges: Some(std::mem::take(&mut charges)), counts: None };
+            admission.facts.state = Some(Arc::new(Mutex::new(state)));
+        }
+        Self(Box::new(Passed { admission, charges, permits }))
     }
 
-    /// Whether anything is left to do once the fields are written: a charge to settle, or permits to hold.
-    #[doc(hidden)]
+    /// What to hand to the handler, unless the user turned that off. Pass what outer gates handed on.
     #[inline]
-    pub fn follows_response(&self) -> bool {
-        self.held().is_some()
+    pub fn admission(&self, outer: impl FnOnce() -> Option<Admission<F>>) -> Option<Admission<F>> {
+        let own = Some(&self.0.admission).filter(|own| !own.config.settings.is_hidden)?;
+        Some(Admission { outer: outer().map(Arc::new), ..own.clone() })
     }
 
-    /// Gives the charge back, if a response with this status does not count.
-    pub async fn settle(&mut self, status: F::Status) {
-        let Some(Held { ticket: Some(ticket), count_if: Some(count_if), .. }) = self.held() else {
-            return;
-        };
-        let refund = {
-            let mut ticket = lock(ticket);
-            let counts = ticket.counts.unwrap_or_else(|| count_if(status));
-            ticket.reservation.take_if(|_| !counts)
-        };
-        if let (Some(reservation), Some(passed)) = (refund, &mut self.0) {
-            let after = reservation.settle(0).await;
-            // Others may have emptied the budget since, but this request was not refused.
+    /// The request's places under the in-flight cap, for whatever outlives its response.
+    #[inline]
+    pub fn permits(&self) -> Option<&Permits> {
+        self.0.permits.as_ref()
+    }
+
+    /// Whether the charges depend on the response, given whether that bears a
+    /// [`RefusalMark`](super::RefusalMark) from a limiter further in.
+    #[inline]
+    pub fn needs_settling(&self, is_refusal: bool) -> bool {
+        is_refusal || self.0.admission.config.closures.count_if.is_some()
+    }
+
+    /// Gives the charges back, if this response does not count. A refusal does not, unless `count_if` says so.
+    pub async fn settle(&mut self, status: F::Status, is_refusal: bool) {
+        let Passed { admission: Admission { config, facts, .. }, charges, .. } = &mut *self.0;
+        let mut counts =
+            config.closures.count_if.as_ref().map_or(!is_refusal, |counts| counts(status));
+        if let Some(mut state) = facts.state.as_deref().map(lock) {
+            counts = state.counts.unwrap_or(counts);
+            // Under `reserve`, the handler may yet settle a request that counts.
+            let is_due = |charges: &mut Charges<'_>| {
+                !counts || (charges.is_unsettled() && !config.settings.reserves)
+            };
+            *charges = state.charges.take_if(is_due).unwrap_or_default();
+        }
+        if counts {
+            charges.confirm().await;
+        } else if charges.is_paid() {
+            let mut after = std::mem::take(charges).settle(0).await;
+            after.restyle(facts.verdict.style);
+            // Others may have emptied the budget since, but this request was not refused here.
             if after.allowed() {
-                passed.verdict = after;
+                facts.verdict = after;
             }
         }
     }
 
-    /// Adds the quota fields to the response.
+    /// Adds the quota headers to the response.
     #[inline]
     pub fn write_headers(&self, response: &mut impl FieldMap) {
-        if let Some(passed) = &self.0 {
-            passed.verdict.write_headers(response);
-        }
+        self.0.admission.verdict().write_headers(response);
     }
 
-    /// Adds the quota fields to the response, and returns what its body must hold until it ends.
+    /// Adds the quota headers to the response, and returns what its body must keep until it ends.
     #[inline]
-    pub fn finish(self, response: &mut impl FieldMap) -> Option<Permits> {
+    pub fn finish(mut self, response: &mut impl FieldMap) -> Option<Permits> {
         self.write_headers(response);
-        self.0?.held.take()?.permits
-    }
-
-    pub(super) fn into_reservation(self) -> Option<Reservation> {
-        lock(self.held()?.ticket.as_ref()?).reservation.take()
-    }
-
-    /// Has another charge settled along with this one.
-    pub(super) fn settle_with(&self, other: Option<Reservation>) {
-        if let Some(ticket) = self.held().and_then(|held| held.ticket.as_ref())
-            && let Some(own) = &mut lock(ticket).reservation
+        let permits = self.0.permits.take()?;
+        if let Some(framework) = F::HIDES_UPGRADES
+            && Arc::strong_count(&permits.0) == 1
+            && response.get("upgrade").is_some()
         {
-            own.take_in(other);
+            self.0
+                .admission
+                .config
+                .settings
+                .clients
+                .mistakes
+                .report(Mistake::UncappedUpgrade, framework);
         }
-    }
-
-    #[inline]
-    fn held(&self) -> Option<&Held<F>> {
-        self.0.as_ref()?.held.as_deref()
+        Some(permits)
     }
 }
 
 impl<F: Framework> fmt::Debug for Pass<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pass").field(&self.0.as_ref().map(|passed| &passed.verdict)).finish()
+        f.debug_tuple("Pass").field(self.0.admission.verdict()).finish()
     }
 }

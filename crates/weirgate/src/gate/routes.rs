@@ -16,7 +16,6 @@ const METHODS: [&str; 10] =
     ["GET", "HEAD", "POST", "PUT", "DELETE", "PATCH", "OPTIONS", "TRACE", "CONNECT", "QUERY"];
 
 /// Patterns such as `POST /users/{id}`, each with a value. Matching costs the same however many there are.
-#[doc(hidden)]
 #[derive(Clone, Default)]
 pub struct Routes<T>(Option<Box<Tries<T>>>);
 
@@ -87,7 +86,7 @@ impl<T: Clone> Routes<T> {
         Ok(())
     }
 
-    /// The best match under each reading of the path.
+    /// The best match for each way to normalise the path.
     pub fn readings(&self, method: &str, path: &str) -> impl Iterator<Item = Option<&T>> {
         let mut found = smallvec::SmallVec::<[_; 3]>::new();
         if let Some(tries) = &self.0 {

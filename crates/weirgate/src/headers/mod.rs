@@ -2,7 +2,8 @@
 
 #[cfg(feature = "http")]
 mod http;
-pub(crate) mod number;
+mod number;
+mod write;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -127,7 +128,6 @@ impl FieldMap for Vec<(&'static str, Cow<'static, str>)> {
 
 /// For adapters: makes a field's name into the `HeaderName` of any version of `http`. The commonest names
 /// are checked at compile time.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! field_name {
     ($type:ty, $name:expr) => {

@@ -5,7 +5,8 @@ mod syntax;
 
 use std::net::IpAddr;
 
-pub(crate) use networks::{Networks, is_private};
+pub use networks::Networks;
+pub(crate) use networks::is_private;
 use syntax::Syntax;
 
 use crate::error::ConfigError;

@@ -6,13 +6,16 @@ use ipnet::{IpNet, Ipv4Net};
 
 use crate::error::ConfigError;
 
-/// Networks that do not overlap, in order.
+/// A set of IP networks.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Networks(Vec<IpNet>);
+pub struct Networks(
+    /// In order, and with no overlaps.
+    Vec<IpNet>,
+);
 
 impl Networks {
-    /// Adds CIDR blocks and bare addresses.
-    pub(crate) fn add(
+    /// Adds CIDR blocks and bare addresses. An error names `setting`.
+    pub fn add(
         &mut self,
         setting: &'static str,
         texts: impl IntoIterator<Item = impl AsRef<str>>,

@@ -111,6 +111,11 @@ impl<'a> Key<'a> {
         Key { kind: self.kind, value }
     }
 
+    /// Whether this is an address, or the key of the callers who have none.
+    pub fn is_address(&self) -> bool {
+        matches!(self.kind, Kind::Ipv4 | Kind::Ipv6 | Kind::Anonymous)
+    }
+
     /// Writes the kind, the length and the value, so that no two keys or lists of keys read alike.
     pub(crate) fn encode(&self, mut write: impl FnMut(&[u8])) {
         write(&[self.kind as u8]);

@@ -13,7 +13,12 @@ impl<'a> Key<'a> {
     pub fn reveal(&self) -> String {
         let number = match &self.value {
             Value::Bytes(bytes) => {
-                let kind = format!("{:?}", self.kind).to_lowercase();
+                // Stores keep this text under `plain_keys`, so these words are part of their format.
+                let kind = match self.kind {
+                    Kind::Header => "header",
+                    Kind::Parts => "parts",
+                    _ => "text",
+                };
                 return format!("{kind}:{}", bytes.escape_ascii());
             }
             Value::Number(high, low) => u128::from(*high) << 64 | u128::from(*low),
@@ -25,6 +30,14 @@ impl<'a> Key<'a> {
             Kind::Global => "global".into(),
             Kind::Anonymous => "anonymous".into(),
             _ => format!("integer:{number}"),
+        }
+    }
+
+    /// The text of a key that was made from text or from a header's value, if it is UTF-8.
+    pub fn as_str(&self) -> Option<&str> {
+        match (self.kind, &self.value) {
+            (Kind::Text | Kind::Header, Value::Bytes(bytes)) => str::from_utf8(bytes).ok(),
+            _ => None,
         }
     }
 

@@ -4,10 +4,13 @@ mod lockout;
 mod parse;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 pub use lockout::Lockout;
 pub use parse::parse_duration;
+
+const DAY: u128 = 86_400_000_000;
 
 /// How spending is counted against a [`Quota`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -33,6 +36,7 @@ pub enum Strategy {
 
 /// The time over which a [`Quota`] applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Period {
     /// A fixed length, from 1 µs to 10 years.
@@ -43,6 +47,11 @@ pub enum Period {
 
 /// A number of units per period. It is checked when an enforcer is built.
 ///
+/// A quota of under a day is a *rate*: its budget comes back smoothly, by [`Strategy::Gcra`]. A quota of a
+/// day or more is an *allowance*: what is used stays used until the period ends. Days, weeks and months
+/// follow the UTC calendar, and any other period starts at the caller's first hit. A
+/// [`strategy`](Self::strategy) or a [`burst`](Self::burst) overrides this.
+///
 /// ```
 /// use weirgate::Quota;
 ///
@@ -50,11 +59,12 @@ pub enum Period {
 /// assert_eq!("10 per second".parse(), Ok(Quota::per_second(10)));
 /// assert_eq!("10,000 / Month".parse(), Ok(Quota::per_month(10_000)));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Quota {
     pub(crate) limit: u64,
     pub(crate) period: Period,
-    pub(crate) strategy: Strategy,
+    /// `None` leaves the choice to [`Quota::counted_by`].
+    pub(crate) strategy: Option<Strategy>,
     pub(crate) burst: Option<u64>,
     pub(crate) step: Option<Duration>,
 }
@@ -62,13 +72,7 @@ pub struct Quota {
 impl Quota {
     /// `limit` units in each `period`. A limit of 0 denies everything that has a cost.
     pub const fn new(limit: u64, period: Duration) -> Self {
-        Self {
-            limit,
-            period: Period::Span(period),
-            strategy: Strategy::Gcra,
-            burst: None,
-            step: None,
-        }
+        Self { limit, period: Period::Span(period), strategy: None, burst: None, step: None }
     }
 
     /// `limit` units a second.
@@ -86,18 +90,14 @@ impl Quota {
         Self::new(limit, Duration::from_secs(3_600))
     }
 
-    /// `limit` units in 24 hours.
+    /// `limit` units in each UTC day.
     pub const fn per_day(limit: u64) -> Self {
         Self::new(limit, Duration::from_secs(86_400))
     }
 
     /// `limit` units in each UTC calendar month.
     pub const fn per_month(limit: u64) -> Self {
-        Self {
-            period: Period::Months(1),
-            strategy: Strategy::AlignedWindow,
-            ..Self::per_day(limit)
-        }
+        Self { period: Period::Months(1), ..Self::per_day(limit) }
     }
 
     /// The same quota with another number. Swapping it in keeps what callers have used.
@@ -106,10 +106,10 @@ impl Quota {
         Self { limit, ..self }
     }
 
-    /// Chooses how spending is counted. The default is [`Strategy::Gcra`].
+    /// Chooses how spending is counted. The default depends on the period: see [`Quota`].
     #[must_use]
     pub const fn strategy(self, strategy: Strategy) -> Self {
-        Self { strategy, ..self }
+        Self { strategy: Some(strategy), ..self }
     }
 
     /// Sets how much can be spent at once, for GCRA and the token bucket. The default is the limit.
@@ -122,7 +122,7 @@ impl Quota {
     /// Each step must add a whole number of units.
     #[must_use]
     pub const fn refill_every(self, step: Duration) -> Self {
-        Self { strategy: Strategy::TokenBucket, step: Some(step), ..self }
+        Self { strategy: Some(Strategy::TokenBucket), step: Some(step), ..self }
     }
 
     /// The units per period.
@@ -137,7 +137,15 @@ impl Quota {
 
     /// The strategy in use.
     pub const fn counted_by(&self) -> Strategy {
-        self.strategy
+        match (self.strategy, self.period) {
+            (Some(strategy), _) => strategy,
+            (None, Period::Months(_)) => Strategy::AlignedWindow,
+            (None, Period::Span(span)) => match span.as_micros() {
+                micros if micros < DAY || self.burst.is_some() => Strategy::Gcra,
+                micros if micros == DAY || micros == 7 * DAY => Strategy::AlignedWindow,
+                _ => Strategy::FixedWindow,
+            },
+        }
     }
 
     /// The most that a caller can have left: the burst if one is set, else the limit.
@@ -146,6 +154,25 @@ impl Quota {
             Some(burst) if self.limit > 0 => burst,
             _ => self.limit,
         }
+    }
+}
+
+impl Quota {
+    /// What decides, whether the strategy was chosen or implied.
+    fn meaning(&self) -> (u64, Period, Strategy, Option<u64>, Option<Duration>) {
+        (self.limit, self.period, self.counted_by(), self.burst, self.step)
+    }
+}
+
+impl PartialEq for Quota {
+    fn eq(&self, other: &Self) -> bool {
+        self.meaning() == other.meaning()
+    }
+}
+
+impl Hash for Quota {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.meaning().hash(hasher);
     }
 }
 

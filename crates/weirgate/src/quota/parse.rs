@@ -47,8 +47,7 @@ fn parse(text: &str) -> Result<Quota, String> {
         .map_err(|error| format!("{error}; {FORM}"))
 }
 
-/// Reads a length of time, such as `15m` or `1h 30m`, for the tools. An error names `setting`.
-#[doc(hidden)]
+/// Reads a length of time, such as `15m` or `1h 30m`, as quotas spell it. An error names `setting`.
 pub fn parse_duration(setting: &'static str, text: &str) -> Result<Duration, ConfigError> {
     parse_span(text.trim()).map_err(|error| ConfigError::invalid(setting, text, error))
 }

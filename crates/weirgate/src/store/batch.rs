@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use smallvec::{SmallVec, smallvec};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::{Call, Reply, StoreError, StoreErrorKind};
+use super::together::together;
+use super::{Call, Calls, Record, Replies, Reply, StoreError, StoreErrorKind, StoreKey};
 use crate::task::lock;
 
 /// The most calls that wait. More are refused as busy.
@@ -23,23 +25,58 @@ const GRACE: Duration = Duration::from_secs(1);
 pub trait Batch: Send + Sync + 'static {
     /// What to call the store in errors.
     const NAME: &'static str;
-    /// The most calls in a batch.
+    /// The most requests in a batch.
     const SIZE: usize;
 
     /// The most batches in flight.
     fn lanes(&self) -> usize;
 
-    /// Answers each call, in order. Calls on one key are adjacent, and keys come in the order of their
-    /// digests, so locks that are taken in this order cannot cross. The future is dropped if it takes too long.
+    /// Answers the calls of each request, in order. Requests come in the order of their first keys. The
+    /// future is dropped if it takes too long.
     fn send(
         &self,
-        calls: &[Call],
-    ) -> impl Future<Output = Result<Vec<Result<Reply, StoreError>>, StoreError>> + Send;
+        requests: &[Calls],
+    ) -> impl Future<Output = Result<Vec<Replies>, StoreError>> + Send;
 }
 
-/// The calls of a batch, a key at a time.
-pub fn by_key(calls: &[Call]) -> impl Iterator<Item = &[Call]> + Clone {
-    calls.chunk_by(|a, b| a.key.digest == b.key.digest)
+/// The distinct keys of a batch, in the order of their digests, so that locks taken in this order cannot cross.
+#[derive(Debug)]
+pub struct Keys<'a>(Vec<&'a StoreKey>);
+
+impl<'a> Keys<'a> {
+    /// The keys that these calls are about.
+    pub fn of(calls: impl IntoIterator<Item = &'a Call>) -> Self {
+        let mut keys: Vec<_> = calls.into_iter().map(Call::key).collect();
+        keys.sort_by_key(|key| key.digest);
+        keys.dedup_by(|a, b| a.digest == b.digest);
+        Self(keys)
+    }
+
+    /// Every key.
+    pub fn as_slice(&self) -> &[&'a StoreKey] {
+        &self.0
+    }
+
+    /// The position of the key of one of those calls.
+    pub fn position(&self, call: &Call) -> usize {
+        self.0.partition_point(|key| key.digest < call.key.digest)
+    }
+
+    /// Applies one request's calls, all or nothing, given what each key holds and its time. A key that could not be read
+    /// fails only its own call.
+    pub fn apply<'c>(
+        &self,
+        calls: impl IntoIterator<Item = &'c Call>,
+        records: &mut [Result<Record, StoreError>],
+        now: impl Fn(usize) -> u64,
+    ) -> Replies {
+        let calls: SmallVec<[_; 4]> = calls.into_iter().collect();
+        together(calls.iter().map(|call| &call.operation), |index, operation| {
+            let key = self.position(calls[index]);
+            let record = records[key].as_mut().map_err(|error| error.clone())?;
+            Ok(record.apply_instead(calls[index], operation, now(key)))
+        })
+    }
 }
 
 /// Queues calls for a [`Batch`]. Clones share the queue.
@@ -59,9 +96,15 @@ struct Queue {
 }
 
 struct Waiting {
-    call: Call,
+    calls: Calls,
     since: Instant,
-    reply: oneshot::Sender<Result<Reply, StoreError>>,
+    reply: oneshot::Sender<Result<Replies, StoreError>>,
+}
+
+impl Waiting {
+    fn deadline(&self) -> Duration {
+        self.calls.iter().map(Call::deadline).min().unwrap_or_default()
+    }
 }
 
 impl<B: Batch> Batcher<B> {
@@ -75,6 +118,11 @@ impl<B: Batch> Batcher<B> {
         &self.0.backend
     }
 
+    /// A number that only this queue and its clones have, for [`Store::id`](super::Store::id).
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// Whether nothing is queued or in flight.
     pub fn is_idle(&self) -> bool {
         lock(&self.0.queue).lanes == 0
@@ -85,16 +133,30 @@ impl<B: Batch> Batcher<B> {
         &self,
         call: Call,
     ) -> impl Future<Output = Result<Reply, StoreError>> + Send + use<B> {
-        let queued = self.enqueue(call);
-        async { queued?.await.unwrap_or_else(|_| Err(unavailable::<B>("its runtime has stopped"))) }
+        let replies = self.execute_all(smallvec![call]);
+        async { replies.await.pop().unwrap_or_else(|| Err(unavailable::<B>("it gave no reply"))) }
+    }
+
+    /// The same, for the calls of one request, which stay together.
+    pub fn execute_all(&self, calls: Calls) -> impl Future<Output = Replies> + Send + use<B> {
+        let count = calls.len();
+        let queued = self.enqueue(calls);
+        async move {
+            let stopped = |_| Err(unavailable::<B>("its runtime has stopped"));
+            let replies = match queued {
+                Ok(receiver) => receiver.await.unwrap_or_else(stopped),
+                Err(error) => Err(error),
+            };
+            replies.unwrap_or_else(|error| smallvec![Err(error); count])
+        }
     }
 
     fn enqueue(
         &self,
-        call: Call,
-    ) -> Result<oneshot::Receiver<Result<Reply, StoreError>>, StoreError> {
+        calls: Calls,
+    ) -> Result<oneshot::Receiver<Result<Replies, StoreError>>, StoreError> {
         let (reply, receiver) = oneshot::channel();
-        let waiting = Waiting { call, since: Instant::now(), reply };
+        let waiting = Waiting { calls, since: Instant::now(), reply };
         let runtime = {
             let mut queue = lock(&self.0.queue);
             while queue.waiting.pop_front_if(|oldest| oldest.reply.is_closed()).is_some() {}
@@ -149,34 +211,33 @@ impl<B: Batch> Lane<B> {
             // A call that would miss its deadline behind a healthy store must not pass for an outage.
             let now = Instant::now();
             let is_late = |waiting: &mut Waiting| {
-                pace.is_some_and(|pace| {
-                    now - waiting.since + pace + pace / 4 > waiting.call.deadline
-                })
+                pace.is_some_and(|pace| now - waiting.since + pace + pace / 4 > waiting.deadline())
             };
             batch.extract_if(.., is_late).for_each(|late| drop(late.reply.send(Err(busy::<B>()))));
             batch.retain(|waiting| !waiting.reply.is_closed());
-            batch.sort_by_key(|waiting| waiting.call.key.digest);
+            batch.sort_by_key(|waiting| waiting.calls.first().map(|call| call.key.digest));
 
-            let Some(deadline) = batch.iter().map(|waiting| waiting.call.deadline).max() else {
+            let Some(deadline) = batch.iter().map(Waiting::deadline).max() else {
                 continue;
             };
-            let (calls, callers): (Vec<_>, Vec<_>) =
-                batch.into_iter().map(|waiting| (waiting.call, waiting.reply)).unzip();
+            let (requests, callers): (Vec<_>, Vec<_>) =
+                batch.into_iter().map(|waiting| (waiting.calls, waiting.reply)).unzip();
             let silent =
                 |_| Err(StoreError::new(B::NAME, StoreErrorKind::Timeout, "a batch got no answer"));
-            let replies = timeout(deadline.saturating_add(GRACE), shared.backend.send(&calls))
+            let replies = timeout(deadline.saturating_add(GRACE), shared.backend.send(&requests))
                 .await
                 .unwrap_or_else(silent);
             let is_alive = |reply: &Result<Reply, StoreError>| {
                 reply.as_ref().err().is_none_or(|error| error.kind() == StoreErrorKind::Busy)
             };
-            pace = Some(now.elapsed())
-                .filter(|pace| *pace < deadline / 2 && replies.iter().flatten().any(is_alive));
+            pace = Some(now.elapsed()).filter(|pace| {
+                *pace < deadline / 2 && replies.iter().flatten().flatten().any(is_alive)
+            });
             match replies {
                 Ok(replies) => callers
                     .into_iter()
                     .zip(replies)
-                    .for_each(|(caller, reply)| drop(caller.send(reply))),
+                    .for_each(|(caller, replies)| drop(caller.send(Ok(replies)))),
                 Err(error) => {
                     callers.into_iter().for_each(|caller| drop(caller.send(Err(error.clone()))))
                 }

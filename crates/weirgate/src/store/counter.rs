@@ -10,7 +10,18 @@ use crate::quota::{Period, Quota, Strategy};
 use crate::strategy::{Rule, Shape};
 
 /// The weight of an exhausted counter, which the memory store is the most loath to forget.
-pub(crate) const FULL_WEIGHT: u64 = 127;
+const FULL_WEIGHT: u64 = 127;
+
+/// What a record may keep beside a counter's count.
+#[derive(Clone, Copy)]
+pub(crate) enum Extra {
+    /// The count as it will be once every waiting call has gone.
+    Booked = 1,
+    /// A bucket's recent refunds.
+    Refunds = 2,
+    /// A mark that the count under `gcra_id` has been carried over.
+    Carried = 3,
+}
 
 /// One limit of an enforcer.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +31,8 @@ pub struct Counter {
     pub(crate) quota: Quota,
     pub(crate) rule: Rule,
     pub(crate) shadow: bool,
+    /// For an allowance: the id under which version 0.1 counted the same quota by GCRA.
+    pub(crate) gcra_id: Option<u64>,
     /// The weight of one unit, times 2^56.
     unit_weight: u64,
 }
@@ -32,23 +45,34 @@ impl Counter {
         shadow: bool,
     ) -> Result<Self, ConfigError> {
         let rule = Rule::new(&quota)?;
-        Ok(Self::from_parts(identity(enforcer, name, &quota), name, quota, rule, shadow))
+        let id = |strategy| identity(enforcer, name, strategy, &quota);
+        let is_span = matches!(quota.period, Period::Span(_));
+        let was_gcra = is_span && quota.strategy.is_none() && quota.counted_by() != Strategy::Gcra;
+        Ok(Self {
+            id: id(quota.counted_by()),
+            name,
+            quota,
+            rule,
+            shadow,
+            gcra_id: was_gcra.then(|| id(Strategy::Gcra)),
+            unit_weight: unit_weight(&rule),
+        })
     }
 
-    fn from_parts(id: u64, name: Name, quota: Quota, rule: Rule, shadow: bool) -> Self {
-        let unit_weight = (FULL_WEIGHT << 56).div_ceil(rule.capacity.max(1));
-        Self { id, name, quota, rule, shadow, unit_weight }
+    /// The same limit, with counts that only the named plan touches. The id is part of the stored format.
+    pub(crate) fn kept_for(&self, plan: Name) -> Self {
+        Self { id: short_digest(&[&self.id.into(), &plan.as_str().into()]), gcra_id: None, ..*self }
     }
 
     /// The same counter with one replica's share of the quota, for a call of this cost.
     pub(crate) fn shared_by(&self, replicas: u64, cost: u64) -> Self {
-        Self::from_parts(
-            self.id,
-            self.name,
-            self.quota,
-            self.rule.shared_by(replicas, cost),
-            self.shadow,
-        )
+        let rule = self.rule.shared_by(replicas, cost);
+        Self { rule, unit_weight: unit_weight(&rule), ..*self }
+    }
+
+    /// The id of an extra state that belongs to this counter. It is part of the stored format.
+    pub(crate) fn extra_id(&self, extra: Extra) -> u64 {
+        self.id & !0xff | self.id.wrapping_add(extra as u64) & 0xff
     }
 
     /// How much a caller who has `used` units stands to gain if they are forgotten.
@@ -61,6 +85,12 @@ impl Counter {
     /// limit's number is left out, so that it can change without losing counts.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// For an allowance: the id under which version 0.1 counted the same quota by GCRA. What is used
+    /// under that id is carried into this counter, once.
+    pub fn gcra_id(&self) -> Option<u64> {
+        self.gcra_id
     }
 
     /// The limit's name.
@@ -84,9 +114,13 @@ impl Counter {
     }
 }
 
+fn unit_weight(rule: &Rule) -> u64 {
+    (FULL_WEIGHT << 56).div_ceil(rule.capacity.max(1))
+}
+
 /// Part of the stored format.
-fn identity(enforcer: Name, name: Name, quota: &Quota) -> u64 {
-    let strategy = match quota.strategy {
+fn identity(enforcer: Name, name: Name, strategy: Strategy, quota: &Quota) -> u64 {
+    let strategy = match strategy {
         Strategy::Gcra => "gcra",
         Strategy::TokenBucket => "token-bucket",
         Strategy::FixedWindow => "fixed-window",
@@ -103,12 +137,7 @@ fn identity(enforcer: Name, name: Name, quota: &Quota) -> u64 {
     short_digest(&[&names[0], &names[1], &names[2], &period, &step.into()])
 }
 
-/// Stands where a counter's id would, for an enforcer's holds.
-pub(crate) fn hold_id(enforcer: Name) -> u64 {
-    short_digest(&[&enforcer.as_str().into()])
-}
-
-fn short_digest(parts: &[&Key<'_>]) -> u64 {
+pub(crate) fn short_digest(parts: &[&Key<'_>]) -> u64 {
     let [a, b, c, d, e, f, g, h, ..] = sha256(parts);
     u64::from_be_bytes([a, b, c, d, e, f, g, h])
 }

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Ability, BoxFuture, Call, Operation, Reply, State, Store, StoreError, StoreErrorKind};
+use futures_util::future::join_all;
+
+use super::{
+    Ability, BoxFuture, Call, Calls, Operation, Record, Replies, Reply, Store, StoreError,
+    StoreErrorKind, one_by_one,
+};
 use crate::clock::SECOND;
 use crate::key::hex;
 use crate::quota::Strategy;
-use crate::strategy::MAX_UNITS;
+use crate::strategy::{MAX_UNITS, State};
 
 /// Counters that expire, as memcached has. Wrap one in a [`CountingStore`].
 pub trait CountAndExpire: Send + Sync + 'static {
@@ -37,12 +42,12 @@ impl<C: CountAndExpire> CountingStore<C> {
         let unsupported =
             || StoreError::new(C::NAME, StoreErrorKind::Unsupported, "it can only spend and peek");
         let cost = match call.operation {
-            Operation::Spend { cost, max_wait: 0, .. } => Some(cost),
+            Operation::Spend { cost, .. } | Operation::Reserve { cost, .. } => Some(cost),
             Operation::Peek { .. } => None,
             _ => return Err(unsupported()),
         };
         let Some(counter) = call.counters.first() else {
-            return Ok(call.apply(&mut State::default(), &mut [], call.now));
+            return Ok(Record::default().apply(&call, call.now));
         };
         let [start, until] = counter.shape().window_at(call.now).ok_or_else(unsupported)?;
 
@@ -63,12 +68,11 @@ impl<C: CountAndExpire> CountingStore<C> {
                 .saturating_sub(cost),
             None => self.0.get(&key).await?,
         };
-        let state = if used == 0 {
-            State::default()
-        } else {
-            State { until, major: used.min(MAX_UNITS), ..State::default() }
-        };
-        Ok(call.apply(&mut State::default(), &mut [state], call.now))
+        let mut record = Record::default();
+        if used > 0 {
+            record.put(counter.id, State { until, major: used.min(MAX_UNITS), ..State::default() });
+        }
+        Ok(record.apply(&call, call.now))
     }
 }
 
@@ -79,6 +83,18 @@ impl<C: CountAndExpire> Store for CountingStore<C> {
 
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
         Box::pin(self.count(call))
+    }
+
+    /// Nothing can be given back here, so every key is read before any is counted.
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        Box::pin(async move {
+            let peeks = calls.iter().map(|call| self.count(call.to_peek(call.operation.cost())));
+            let peeked = join_all(Vec::from_iter(peeks)).await;
+            if peeked.iter().flatten().any(|reply| !reply.fits) {
+                return peeked.into();
+            }
+            one_by_one(self, calls).await
+        })
     }
 
     fn supports(&self, ability: Ability) -> bool {

@@ -1,9 +1,9 @@
 //! Where counts are kept. Read on only to write a store; to use one, pass it to
 //! [`EnforcerBuilder::store`](crate::EnforcerBuilder::store).
 //!
-//! A store has one operation: it takes a [`Call`] about one caller key, and applies it atomically to
-//! that key's counters. [`Call::apply`] holds all the arithmetic, so a store only loads and saves
-//! [`State`]. Times are microseconds since the Unix epoch.
+//! A store takes a [`Call`] about one caller key, and applies it atomically to that key's counters.
+//! [`Record::apply`] holds all the arithmetic, so a store only loads and saves records. Times are
+//! microseconds since the Unix epoch.
 //!
 //! The short ways to write one are [`CountAndExpire`] and, with the `tokio` feature, `CompareAndSet`.
 
@@ -14,34 +14,38 @@ mod call;
 pub(crate) mod counter;
 mod counting;
 mod error;
-mod memory;
+pub(crate) mod memory;
+mod operation;
 #[cfg(feature = "tokio")]
 mod optimistic;
 mod record;
+mod reply;
 #[cfg(feature = "tokio")]
 mod swapping;
+mod together;
 #[cfg(feature = "serde")]
 mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use crate::strategy::{Receipt, Shape, State};
+pub use crate::strategy::{Receipt, Shape};
 pub use crate::task::BoxFuture;
 #[cfg(feature = "tokio")]
-pub use batch::{Batch, Batcher, by_key};
-pub use call::{Call, Decision, Operation, Reply, StoreKey};
+pub use batch::{Batch, Batcher, Keys};
+pub use call::{Call, Calls, StoreKey};
 pub use counter::Counter;
 pub use counting::{CountAndExpire, CountingStore};
 pub use error::{StoreError, StoreErrorKind};
 pub use memory::MemoryStore;
-pub(crate) use memory::{Caller, Miss, Quick, pause};
+pub use operation::{Operation, Ticket};
 #[cfg(feature = "tokio")]
-#[doc(hidden)]
 pub use optimistic::{Change, Ledger, Loaded, Optimistic, Stored};
 pub use record::Record;
+pub use reply::{CounterReply, Obstacle, Replies, Reply};
 #[cfg(feature = "tokio")]
 pub use swapping::{CompareAndSet, SwappingStore};
+pub use together::one_by_one;
 
 use crate::quota::Strategy;
 
@@ -52,6 +56,20 @@ pub trait Store: Send + Sync + 'static {
 
     /// Applies `call` atomically. A call whose result is unknown must fail, not be sent again.
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>>;
+
+    /// Applies the calls of one request, and replies to each. If any is refused, the others should spend
+    /// nothing; the enforcer gives back whatever a reply says [was spent](Reply::is_spent).
+    ///
+    /// The default is [`one_by_one`]. A store that can reach several keys at once should do so.
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        Box::pin(one_by_one(self, calls))
+    }
+
+    /// A number that only this store and its clones have. The calls of enforcers that share it then
+    /// travel together.
+    fn id(&self) -> Option<usize> {
+        None
+    }
 
     /// Whether the store has an ability. An enforcer that needs a missing one fails to build.
     fn supports(&self, ability: Ability) -> bool {
@@ -70,7 +88,8 @@ pub trait Store: Send + Sync + 'static {
         Duration::ZERO
     }
 
-    /// Forgets every key. Meant for tests.
+    /// Forgets every key, for tests.
+    #[cfg(feature = "testing")]
     fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         let error =
             StoreError::new(self.name(), StoreErrorKind::Unsupported, "it cannot be cleared");
@@ -92,6 +111,14 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         (**self).execute(call)
     }
 
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        (**self).execute_all(calls)
+    }
+
+    fn id(&self) -> Option<usize> {
+        (**self).id().or(Some(Arc::as_ptr(self).addr()))
+    }
+
     fn supports(&self, ability: Ability) -> bool {
         (**self).supports(ability)
     }
@@ -104,6 +131,7 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         (**self).warm_up(call)
     }
 
+    #[cfg(feature = "testing")]
     fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         (**self).clear()
     }
@@ -124,7 +152,7 @@ pub enum Ability {
     /// Refunds and debts.
     Adjustments,
     /// Blocks, lockouts and waiting in line.
-    Holds,
+    Blocks,
     /// Counting exactly, with denials that spend nothing. No setting needs it, but some tests do.
     Exactness,
 }

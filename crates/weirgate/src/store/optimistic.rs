@@ -3,9 +3,12 @@
 use std::hash::BuildHasher;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{Batch, Call, Operation, Record, Reply, StoreError, StoreErrorKind, StoreKey, by_key};
+use super::{
+    Batch, Call, Calls, Keys, Record, Replies, Reply, StoreError, StoreErrorKind, StoreKey,
+};
 use crate::clock::micros;
 
 const ATTEMPTS: u32 = 64;
@@ -14,7 +17,7 @@ const ATTEMPTS: u32 = 64;
 pub trait Ledger: Send + Sync + 'static {
     /// What to call the store in errors.
     const NAME: &'static str;
-    /// The most calls in a batch.
+    /// The most requests in a batch.
     const SIZE: usize;
 
     /// The most batches in flight.
@@ -51,6 +54,7 @@ pub struct Stored {
 
 /// One write.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Change<'a> {
     /// The last of the calls that led to it.
     pub call: &'a Call,
@@ -67,58 +71,84 @@ pub struct Change<'a> {
 #[derive(Debug)]
 pub struct Optimistic<L>(pub L);
 
-type Replies = Vec<Result<Reply, StoreError>>;
+/// One request's calls, each with its reply once that is final.
+type Request<'a> = SmallVec<[(&'a Call, Option<Result<Reply, StoreError>>); 1]>;
 
-/// The calls on one key, and their replies once they are settled.
-struct Group<'a> {
-    calls: &'a [Call],
-    replies: Option<Replies>,
-}
-
-impl Group<'_> {
-    fn fail(&mut self, error: &StoreError) {
-        self.replies.get_or_insert_with(|| vec![Err(error.clone()); self.calls.len()]);
-    }
+fn open_calls<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a Call> {
+    request.iter().filter(|(_, reply)| reply.is_none()).map(|(call, _)| *call)
 }
 
 impl<L: Ledger> Optimistic<L> {
-    async fn attempt(&self, groups: &mut [Group<'_>]) -> Result<(), StoreError> {
-        let open: Vec<_> = groups.iter_mut().filter(|group| group.replies.is_none()).collect();
-        let loaded =
-            self.0.load(&Vec::from_iter(open.iter().map(|group| group.calls[0].key()))).await?;
+    async fn attempt(&self, requests: &mut [Request<'_>]) -> Result<(), StoreError> {
+        let calls: Vec<_> = requests.iter().flat_map(open_calls).collect();
+        let keys = Keys::of(calls.iter().copied());
+        let Loaded { now, values } = self.0.load(keys.as_slice()).await?;
+        // A store that has no clock counts each key by that of its last call.
+        let mut times = vec![0; keys.as_slice().len()];
+        for call in &calls {
+            times[keys.position(call)] =
+                now.map_or(call.now, |now| micros(Duration::from_micros(now)));
+        }
 
-        let (mut changes, mut hopes) = (Vec::new(), Vec::new());
-        for (group, value) in open.into_iter().zip(loaded.values) {
-            let read = |stored: &Stored| Record::from_bytes(L::NAME, &stored.bytes);
-            let (record, before) =
-                match value.and_then(|value| Ok((value.as_ref().map(read).transpose()?, value))) {
-                    Ok((record, before)) => (record.unwrap_or_default(), before),
-                    Err(error) => {
-                        group.fail(&error);
-                        continue;
-                    }
-                };
-            let (mut after, call) = (record.clone(), &group.calls[group.calls.len() - 1]);
-            let now = loaded.now.map_or(call.now, |now| micros(Duration::from_micros(now)));
-            let replies = group.calls.iter().map(|call| Ok(after.apply(call, now))).collect();
-            if after == record
-                || group.calls.iter().all(|call| matches!(call.operation, Operation::Peek { .. }))
+        let read = |index: usize| match values.get(index) {
+            Some(Ok(Some(stored))) => Record::from_bytes(L::NAME, &stored.bytes),
+            Some(Ok(None)) => Ok(Record::default()),
+            Some(Err(error)) => Err(error.clone()),
+            None => Err(StoreError::new(L::NAME, StoreErrorKind::BadState, "a key was left out")),
+        };
+        let before: Vec<_> = (0..keys.as_slice().len()).map(read).collect();
+        let mut after = before.clone();
+        let replies: Vec<_> = requests
+            .iter()
+            .map(|request| keys.apply(open_calls(request), &mut after, |key| times[key]))
+            .collect();
+
+        let mut last_writes = vec![None; after.len()];
+        for call in calls.iter().filter(|call| !call.operation.is_read_only()) {
+            last_writes[keys.position(call)] = Some(*call);
+        }
+        let mut changes = Vec::new();
+        for (index, (after, call)) in after.into_iter().zip(last_writes).enumerate() {
+            if let (Ok(after), Some(call)) = (after, call)
+                && before[index].as_ref().is_ok_and(|before| *before != after)
             {
-                group.replies = Some(replies);
-            } else {
-                changes.push(Change { call, before, after, now });
-                hopes.push((group, replies));
+                changes.push(Change {
+                    call,
+                    before: values[index].clone()?,
+                    after,
+                    now: times[index],
+                });
             }
         }
-        let outcomes =
-            if changes.is_empty() { Vec::new() } else { self.0.commit(&changes).await? };
-        for ((group, replies), outcome) in hopes.into_iter().zip(outcomes) {
-            match outcome {
-                Ok(is_written) => group.replies = is_written.then_some(replies),
-                Err(error) => group.fail(&error),
+        let mut outcomes = vec![Ok(true); before.len()];
+        if !changes.is_empty() {
+            for (change, outcome) in changes.iter().zip(self.0.commit(&changes).await?) {
+                outcomes[keys.position(change.call)] = outcome;
             }
+        }
+        for (request, replies) in requests.iter_mut().zip(replies) {
+            keep_final(request, replies, |call| outcomes[keys.position(call)].clone());
         }
         Ok(())
+    }
+}
+
+/// Keeps the replies that stand, given whether each key was written or lost a race.
+///
+/// After a lost race, a call that spent nothing is tried again too, since the loser may be why.
+fn keep_final(
+    request: &mut Request<'_>,
+    replies: Replies,
+    is_written: impl Fn(&Call) -> Result<bool, StoreError>,
+) {
+    let has_lost = open_calls(request).any(|call| matches!(is_written(call), Ok(false)));
+    let open = request.iter_mut().filter(|(_, reply)| reply.is_none());
+    for ((call, slot), reply) in open.zip(replies) {
+        *slot = match (is_written(call), reply) {
+            (Err(error), _) | (_, Err(error)) => Some(Err(error)),
+            (Ok(true), Ok(reply)) if !has_lost || reply.is_spent => Some(Ok(reply)),
+            _ => None,
+        };
     }
 }
 
@@ -130,16 +160,16 @@ impl<L: Ledger> Batch for Optimistic<L> {
         self.0.lanes()
     }
 
-    async fn send(&self, calls: &[Call]) -> Result<Replies, StoreError> {
-        let patience = calls.iter().map(Call::deadline).min().unwrap_or_default() / 4;
-        let mut groups: Vec<_> =
-            by_key(calls).map(|calls| Group { calls, replies: None }).collect();
+    async fn send(&self, batch: &[Calls]) -> Result<Vec<Replies>, StoreError> {
+        let patience = batch.iter().flatten().map(Call::deadline).min().unwrap_or_default() / 4;
+        let mut requests: Vec<Request<'_>> =
+            batch.iter().map(|calls| calls.iter().map(|call| (call, None)).collect()).collect();
         let (start, mut failure) = (Instant::now(), None);
         for attempt in 0..ATTEMPTS {
             let began = Instant::now();
-            failure = self.attempt(&mut groups).await.err();
+            failure = self.attempt(&mut requests).await.err();
             if failure.is_some()
-                || groups.iter().all(|group| group.replies.is_some())
+                || requests.iter().flatten().all(|(_, reply)| reply.is_some())
                 || start.elapsed() > patience
             {
                 break;
@@ -150,15 +180,13 @@ impl<L: Ledger> Batch for Optimistic<L> {
                 tokio::time::sleep(began.elapsed() * share / 4).await;
             }
         }
-        let replies = groups.into_iter().flat_map(|mut group| {
-            if group.replies.is_none() {
-                let busy = || {
-                    StoreError::new(L::NAME, StoreErrorKind::Busy, "others keep changing this key")
-                };
-                group.fail(&failure.clone().unwrap_or_else(busy));
-            }
-            group.replies.unwrap_or_default()
-        });
-        Ok(replies.collect())
+        let busy =
+            || StoreError::new(L::NAME, StoreErrorKind::Busy, "others keep changing this key");
+        let or_failure =
+            |reply: Option<_>| reply.unwrap_or_else(|| Err(failure.clone().unwrap_or_else(busy)));
+        let finish = |request: Request<'_>| {
+            request.into_iter().map(|(_, reply)| or_failure(reply)).collect()
+        };
+        Ok(requests.into_iter().map(finish).collect())
     }
 }

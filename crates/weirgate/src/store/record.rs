@@ -1,16 +1,25 @@
 //! All of one caller's state, as one value.
 //!
-//! The bytes are `w1`, then for the hold (id 0) and each counter: its id, `until`, `major` and `minor`
-//! in eight bytes each, a count in four, and that many hits of twice eight bytes. All are big-endian.
+//! The bytes are `w1`, then for each state: its id, `until`, `major` and `minor` in eight bytes each, a
+//! count in four, and that many hits of twice eight bytes. All are big-endian.
 
-use super::{Call, Reply, State, StoreError, StoreErrorKind};
+use smallvec::SmallVec;
+
+use super::apply::{self, CallerState};
+use super::counter::Extra;
+use super::{Call, Counter, Operation, Reply, StoreError, StoreErrorKind};
+use crate::clock::micros;
+use crate::quota::Period;
+use crate::strategy::{Rule, Shape, State};
 
 const FORMAT: &[u8] = b"w1";
-const HOLD: u64 = 0;
 
 /// All of one caller's state, for a store that keeps it under one key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record(Vec<(u64, State)>);
+pub struct Record(
+    /// In the order of their ids.
+    Vec<(u64, State)>,
+);
 
 impl Record {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Anything else is an error that names `backend`.
@@ -36,15 +45,7 @@ impl Record {
 
     /// Applies `call` at `now`. If that changes the record, save it until it [`expires`](Self::expires).
     pub fn apply(&mut self, call: &Call, now: u64) -> Reply {
-        let ids = || std::iter::once(HOLD).chain(call.counters.iter().map(|counter| counter.id));
-        let mut states: smallvec::SmallVec<[State; 3]> = ids().map(|id| self.take(id)).collect();
-        let (hold, counts) = states.split_at_mut(1);
-        let reply = call.apply(&mut hold[0], counts, now);
-
-        self.0.retain(|(_, state)| now < state.until);
-        self.0.extend(ids().zip(states).filter(|(_, state)| state.until > 0));
-        self.0.sort_unstable_by_key(|(id, _)| *id);
-        reply
+        self.apply_instead(call, &call.operation, now)
     }
 
     /// When the record is worth no more than an empty one.
@@ -52,9 +53,70 @@ impl Record {
         self.0.iter().map(|(_, state)| state.until).max().unwrap_or(0)
     }
 
-    fn take(&mut self, id: u64) -> State {
-        let index = self.0.iter().position(|(own, _)| *own == id);
-        index.map(|index| self.0.swap_remove(index).1).unwrap_or_default()
+    /// Applies another operation to the counters of `call`.
+    pub(super) fn apply_instead(&mut self, call: &Call, operation: &Operation, now: u64) -> Reply {
+        let counters = &*call.counters;
+        let mut counts: SmallVec<[State; 2]> =
+            counters.iter().map(|counter| self.take_count(counter, now)).collect();
+        let reply =
+            CallerState { counters, counts: &mut counts, extras: self, now }.apply(operation);
+
+        // The call's own states stay, in case the clock steps back.
+        self.0.retain(|(id, state)| now < state.until || apply::is_extra(*id, counters));
+        for (counter, count) in counters.iter().zip(counts) {
+            self.put(counter.id, count);
+        }
+        reply
+    }
+
+    /// An allowance starts from what version 0.1 counted by GCRA. That count stays, since processes of
+    /// that version may still be running, and a mark keeps it out of later windows.
+    fn take_count(&mut self, counter: &Counter, now: u64) -> State {
+        let mut count = self.take(counter.id);
+        let mark = counter.extra_id(Extra::Carried);
+        if let Some(old) = counter.gcra_id.and_then(|id| self.live(id, now))
+            && let Period::Span(period) = counter.quota.period
+            && self.live(mark, now).is_none()
+        {
+            let shape = Shape::Bucket { unit: micros(period), drip: old.major, step: 1 };
+            let used = Rule { shape, ..counter.rule }.used(old, now);
+            let missing = used.saturating_sub(counter.rule.used(&count, now));
+            if missing > 0 {
+                counter.rule.charge(&mut count, missing, now);
+            }
+            self.put(mark, State { until: old.until, ..State::default() });
+        }
+        count
+    }
+
+    /// The state with this id, unless it has expired.
+    pub(crate) fn live(&self, id: u64, now: u64) -> Option<&State> {
+        self.position(id).ok().map(|index| &self.0[index].1).filter(|state| now < state.until)
+    }
+
+    /// Removes the state with this id, even if it has expired.
+    pub(crate) fn take(&mut self, id: u64) -> State {
+        self.position(id).map(|index| self.0.remove(index).1).unwrap_or_default()
+    }
+
+    /// Replaces the state with this id. A blank one takes no room.
+    pub(crate) fn put(&mut self, id: u64, state: State) {
+        match (self.position(id), state.until) {
+            (Ok(index), 0) => drop(self.0.remove(index)),
+            (Ok(index), _) => self.0[index].1 = state,
+            (Err(_), 0) => {}
+            (Err(index), _) => self.0.insert(index, (id, state)),
+        }
+    }
+
+    /// About what the record takes from the heap.
+    pub(crate) fn bytes(&self) -> usize {
+        let hits: usize = self.0.iter().map(|(_, state)| state.hits.capacity()).sum();
+        self.0.capacity() * size_of::<(u64, State)>() + hits * size_of::<(u64, u64)>()
+    }
+
+    fn position(&self, id: u64) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&id, |(own, _)| *own)
     }
 }
 
@@ -73,5 +135,7 @@ fn decode(bytes: &[u8]) -> Option<Record> {
             (0..u32::from_be_bytes(take(rest)?)).map(|_| Some((number(rest)?, number(rest)?)));
         states.push((id, State { until, major, minor, hits: hits.collect::<Option<_>>()? }));
     }
+    // A script writes them in any order.
+    states.sort_by_key(|(id, _)| *id);
     Some(Record(states))
 }

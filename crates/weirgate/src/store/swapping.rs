@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::{
-    Batcher, BoxFuture, Call, Change, Ledger, Loaded, Optimistic, Reply, Store, StoreError,
-    StoreKey, Stored,
+    Batcher, BoxFuture, Call, Calls, Change, Ledger, Loaded, Optimistic, Replies, Reply, Store,
+    StoreError, StoreKey, Stored,
 };
 use crate::clock::SECOND;
 
@@ -55,6 +55,14 @@ impl<C: CompareAndSet> Store for SwappingStore<C> {
 
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
         Box::pin(self.0.execute(call))
+    }
+
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        Box::pin(self.0.execute_all(calls))
+    }
+
+    fn id(&self) -> Option<usize> {
+        Some(self.0.id())
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -22,11 +22,13 @@ struct Wire {
 
 #[derive(Serialize, Deserialize)]
 struct Limit {
+    id: u64,
+    gcra_id: Option<u64>,
     name: String,
     shadow: bool,
     limit: u64,
     period: Period,
-    strategy: Strategy,
+    strategy: Option<Strategy>,
     burst: Option<u64>,
     step: Option<Duration>,
 }
@@ -36,6 +38,8 @@ impl Serialize for Call {
         let limits = self.counters.iter().map(|counter| {
             let Quota { limit, period, strategy, burst, step } = counter.quota;
             Limit {
+                id: counter.id,
+                gcra_id: counter.gcra_id,
                 name: counter.name().into(),
                 shadow: counter.shadow,
                 limit,
@@ -68,16 +72,14 @@ impl<'de> Deserialize<'de> for Call {
 impl Wire {
     fn into_call(self) -> Result<Call, ConfigError> {
         let enforcer = Name::new("name", &self.enforcer)?;
-        let counters = self.limits.into_iter().map(
-            |Limit { name, shadow, limit, period, strategy, burst, step }| {
-                Counter::new(
-                    enforcer,
-                    Name::new("limit", &name)?,
-                    Quota { limit, period, strategy, burst, step },
-                    shadow,
-                )
-            },
-        );
+        let counters = self.limits.into_iter().map(|sent| {
+            let Limit { limit, period, strategy, burst, step, .. } = sent;
+            let quota = Quota { limit, period, strategy, burst, step };
+            let mut counter =
+                Counter::new(enforcer, Name::new("limit", &sent.name)?, quota, sent.shadow)?;
+            (counter.id, counter.gcra_id) = (sent.id, sent.gcra_id);
+            Ok::<_, ConfigError>(counter)
+        });
         Ok(Call {
             enforcer,
             key: StoreKey { digest: self.digest, plain: None },

@@ -5,6 +5,7 @@
 //! and `minor` how many drops the last step is short of a full drip. Keeping the old drip means that a
 //! changed limit does not rewrite the past.
 
+use super::refunds;
 use super::{HORIZON, MAX_UNITS, Meter, Receipt, State, divide, divide_up, product};
 
 #[derive(Clone, Copy)]
@@ -46,6 +47,49 @@ impl Bucket {
         };
         state.major = drip;
     }
+
+    fn take_out(self, state: &mut State, drops: u128, now: u64) {
+        match self.level(state, now).saturating_sub(drops) {
+            0 => state.clear(),
+            level => self.fill(state, level, state.major.max(1), now),
+        }
+    }
+
+    /// The drops still to drain, up to and including a charge that ends at `until` and left `used` units.
+    fn undrained(self, until: u64, used: u64, drip: u64, now: u64) -> u128 {
+        let short = if self.unit == 1 { (drip - used % drip) % drip } else { 0 };
+        product(self.steps_before(until, now), drip).saturating_sub(short.into())
+    }
+
+    /// Gives back up to `units` of one charge, but none that have drained: those came back already.
+    ///
+    /// Charges drain in the order that they were made, so this one moved forward whenever an earlier one
+    /// was refunded. At the most it moved to the front.
+    pub(super) fn refund_charge(
+        self,
+        state: &mut State,
+        refunds: &mut State,
+        units: u64,
+        receipt: &Receipt,
+        now: u64,
+    ) {
+        let drip = state.major.max(1);
+        let end = refunds::end_of(receipt, refunds, now);
+        let own_steps = divide_up(product(receipt.cost, self.unit), drip);
+        let steps_ahead = self.steps_before(receipt.until, receipt.at).saturating_sub(own_steps);
+        let end_at_front = receipt.until - steps_ahead.saturating_mul(self.step).min(receipt.until);
+        let mut undrained = self.undrained(end, receipt.used, drip, now);
+        if end < receipt.until {
+            undrained = undrained.max(self.undrained(end_at_front, receipt.cost, drip, now));
+        }
+
+        let credit = undrained.min(product(units, self.unit));
+        if credit > 0 && self.level(state, now) > undrained {
+            let shift = divide_up(credit, drip).saturating_mul(self.step).min(HORIZON);
+            refunds::record(refunds, end, shift, state.until, now);
+        }
+        self.take_out(state, credit, now);
+    }
 }
 
 impl Meter for Bucket {
@@ -67,18 +111,7 @@ impl Meter for Bucket {
         self.fill(state, level, self.drip, now);
     }
 
-    fn refund(self, state: &mut State, units: u64, receipt: Option<Receipt>, now: u64) {
-        let drip = state.major.max(1);
-        let mut credit = product(units, self.unit);
-        if let Some(receipt) = receipt {
-            // What has drained since the charge came back already.
-            let short = if self.unit == 1 { (drip - receipt.used % drip) % drip } else { 0 };
-            let undrained = product(self.steps_before(receipt.until, now), drip);
-            credit = credit.min(undrained.saturating_sub(short.into()));
-        }
-        match self.level(state, now).saturating_sub(credit) {
-            0 => state.clear(),
-            level => self.fill(state, level, drip, now),
-        }
+    fn refund(self, state: &mut State, units: u64, _receipt: Option<Receipt>, now: u64) {
+        self.take_out(state, product(units, self.unit), now);
     }
 }

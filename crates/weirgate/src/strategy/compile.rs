@@ -14,7 +14,8 @@ const WEEK: u64 = 7 * DAY;
 impl Rule {
     pub(crate) fn new(quota: &Quota) -> Result<Self, ConfigError> {
         let invalid = |rule: &str| Err(ConfigError::invalid("quota", quota, rule));
-        let Quota { limit, strategy, burst, step, .. } = *quota;
+        let Quota { limit, burst, step, .. } = *quota;
+        let strategy = quota.counted_by();
         let conflict = |setting, rule: &str| {
             Err(ConfigError::conflict(setting, "strategy", format!("{rule}, not {strategy:?}")))
         };

@@ -6,6 +6,7 @@
 mod bucket;
 mod compile;
 mod log;
+mod refunds;
 mod sliding;
 mod window;
 
@@ -13,6 +14,7 @@ use std::collections::VecDeque;
 
 use bucket::Bucket;
 use log::Log;
+pub(crate) use refunds::refunded_so_far;
 use sliding::Sliding;
 use window::Window;
 
@@ -29,6 +31,7 @@ pub(crate) const MAX_LOG: usize = 10_000;
 
 /// A quota, reduced to the numbers that its arithmetic needs. Times are in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Shape {
     /// GCRA, or a token bucket.
     Bucket {
@@ -70,31 +73,37 @@ pub enum Shape {
 
 /// What one counter remembers. The default is a caller who has used nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct State {
+pub(crate) struct State {
     /// When this state is worth no more than the default, and may be dropped.
-    pub until: u64,
-    /// A number whose meaning depends on the strategy.
-    pub major: u64,
-    /// Another such number.
-    pub minor: u64,
+    pub(crate) until: u64,
+    /// Two numbers, whose meaning each strategy gives at the head of its file.
+    pub(crate) major: u64,
+    pub(crate) minor: u64,
     /// The sliding log's hits, oldest first: when each stops counting, and its units.
-    pub hits: VecDeque<(u64, u64)>,
+    pub(crate) hits: VecDeque<(u64, u64)>,
 }
 
 impl State {
-    fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         *self = Self::default();
     }
 }
 
 /// Marks a charge, so that its refund credits nothing that was spent later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Receipt {
+    /// When the charge was made.
+    pub at: u64,
+    /// The units that were charged.
+    pub cost: u64,
     /// The counter's expiry just after the charge.
     pub until: u64,
     /// The units in use just after the charge.
     pub used: u64,
+    /// How far refunds had moved a bucket's charges forward by then.
+    pub refunded: u64,
 }
 
 /// What each strategy can do. With no charge in between, `used` never grows as time passes.
@@ -201,9 +210,30 @@ impl Rule {
         with_meter!(self.shape, meter => meter.charge(state, units, now));
     }
 
-    pub(crate) fn refund(&self, state: &mut State, units: u64, receipt: Option<Receipt>, now: u64) {
-        if now < state.until {
-            with_meter!(self.shape, meter => meter.refund(state, units, receipt, now));
+    /// Adds units whether or not they fit, as far as a debt can go.
+    pub(crate) fn add_debt(&self, state: &mut State, units: u64, now: u64) {
+        let units = units.min(MAX_UNITS.saturating_sub(self.used(state, now)));
+        if units > 0 && self.capacity > 0 {
+            self.charge(state, units, now);
+        }
+    }
+
+    /// Takes back up to `units`: from the charge with this receipt, or else from the latest. `refunds` is
+    /// what a bucket remembers of earlier refunds.
+    pub(crate) fn refund(
+        &self,
+        state: &mut State,
+        refunds: &mut State,
+        units: u64,
+        receipt: Option<Receipt>,
+        now: u64,
+    ) {
+        match (self.shape, receipt) {
+            _ if now >= state.until => {}
+            (Shape::Bucket { unit, drip, step }, Some(receipt)) => {
+                Bucket { unit, drip, step }.refund_charge(state, refunds, units, &receipt, now);
+            }
+            _ => with_meter!(self.shape, meter => meter.refund(state, units, receipt, now)),
         }
     }
 }

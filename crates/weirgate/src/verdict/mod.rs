@@ -1,6 +1,5 @@
 //! The answer to a call.
 
-mod fields;
 mod usage;
 
 use std::fmt;
@@ -13,7 +12,7 @@ use usage::wait_until;
 use crate::clock::SECOND;
 use crate::headers::Headers;
 use crate::name::Name;
-use crate::store::{Counter, Decision, Receipt, Reply, StoreError};
+use crate::store::{Counter, CounterReply, Reply, StoreError};
 use crate::strategy::NEVER;
 
 /// What came of a call.
@@ -31,7 +30,7 @@ pub enum Outcome {
 #[derive(Clone)]
 #[must_use = "a verdict limits nothing until `allowed()` is checked"]
 pub struct Verdict {
-    /// The tightest enforced limit, with any hold folded in.
+    /// The tightest enforced limit, with any block or lockout folded in.
     pub(crate) shown: Usage,
     /// The time that the spans count from.
     pub(crate) at: u64,
@@ -41,7 +40,7 @@ pub struct Verdict {
     blocked: bool,
     /// Every limit, unless `shown` says it all.
     all: Option<Box<[Usage]>>,
-    rare: Option<Box<Rare>>,
+    error: Option<Box<StoreError>>,
 }
 
 /// How a verdict presents itself.
@@ -49,14 +48,6 @@ pub struct Verdict {
 pub(crate) struct Style {
     pub(crate) name: Name,
     pub(crate) headers: Headers,
-}
-
-/// What the commonest verdicts can do without.
-#[derive(Clone, Default)]
-struct Rare {
-    error: Option<StoreError>,
-    /// How long the call must wait for the turn that it booked.
-    delay: u64,
 }
 
 impl Verdict {
@@ -134,7 +125,14 @@ impl Verdict {
     /// The store's failure, for an error or a degraded verdict.
     #[inline]
     pub fn error(&self) -> Option<&StoreError> {
-        self.rare.as_ref()?.error.as_ref()
+        self.error.as_deref()
+    }
+
+    /// This verdict for a call that goes ahead at no cost, whether or not it was limited, as a cache's hit does.
+    pub fn waived(mut self) -> Self {
+        self.all_usage_mut().for_each(|usage| usage.wait = 0);
+        let outcome = if self.outcome == Outcome::Limited { Outcome::Ok } else { self.outcome };
+        Self { outcome, allowed: true, blocked: false, ..self }
     }
 }
 
@@ -145,51 +143,10 @@ impl Verdict {
         Self::new(style, Usage::NONE, 0, true, None)
     }
 
-    /// A call that went at `at` if it was `admitted`, and was asked at `at` if not.
+    /// The verdict of one enforced limit.
     #[inline(always)]
-    pub(crate) fn counted(
-        style: Style,
-        counters: &[Counter],
-        decisions: &[Decision],
-        at: u64,
-        admitted: bool,
-    ) -> Self {
-        if let ([counter], [decision]) = (counters, decisions)
-            && !counter.shadow
-        {
-            return Self::sole(style, counter, decision, at, admitted);
-        }
-
-        let mut all = vec![Usage::NONE; counters.len().min(decisions.len())].into_boxed_slice();
-        let mut tightest = None::<usize>;
-        for index in 0..all.len() {
-            all[index] = Usage::new(&counters[index], &decisions[index], at);
-            if !all[index].shadow
-                && tightest.is_none_or(|other| all[index].is_tighter_than(&all[other]))
-            {
-                tightest = Some(index);
-            }
-        }
-        // Built again, as that is quicker than reading back what was just written.
-        match tightest {
-            Some(index) => Self {
-                all: Some(all),
-                ..Self::sole(style, &counters[index], &decisions[index], at, admitted)
-            },
-            None => Self::new(style, Usage::NONE, at, admitted, Some(all)),
-        }
-    }
-
-    /// The same, for one enforced limit.
-    #[inline(always)]
-    pub(crate) fn sole(
-        style: Style,
-        counter: &Counter,
-        decision: &Decision,
-        at: u64,
-        admitted: bool,
-    ) -> Self {
-        Self::new(style, Usage::new(counter, decision, at), at, admitted, None)
+    pub(crate) fn sole(style: Style, counter: &Counter, reply: &CounterReply, at: u64) -> Self {
+        Self::new(style, Usage::new(counter, reply, at), at, reply.retry_at == 0, None)
     }
 
     #[inline(always)]
@@ -202,21 +159,27 @@ impl Verdict {
             allowed,
             blocked: false,
             all,
-            rare: None,
+            error: None,
         }
     }
 
-    pub(crate) fn from_reply(style: Style, counters: &[Counter], reply: &Reply) -> Self {
-        let at = if reply.admitted { reply.fits_at } else { reply.now };
-        let mut verdict = Self::counted(style, counters, &reply.decisions, at, reply.admitted);
-        if at > reply.now {
-            verdict.rare.get_or_insert_default().delay = at - reply.now;
+    /// The verdict of `reply`, as it stands at `at`.
+    pub(crate) fn from_reply(style: Style, counters: &[Counter], reply: &Reply, at: u64) -> Self {
+        let usage =
+            counters.iter().zip(&reply.counters).map(|(counter, own)| Usage::new(counter, own, at));
+        let mut shown = Usage::NONE;
+        for other in usage.clone().filter(|usage| !usage.shadow) {
+            if other.is_tighter_than(&shown) {
+                shown = other;
+            }
         }
-        if reply.held_until != 0 && !reply.admitted {
+        let all = (counters.len() > usize::from(shown.is_real())).then(|| usage.collect());
+        let mut verdict = Self::new(style, shown, at, reply.fits, all);
+        if let Some((_, end)) = reply.obstacle.filter(|_| !reply.fits) {
             (verdict.blocked, verdict.all) = (true, Some(verdict.usage().into()));
             let shown = &mut verdict.shown;
             shown.wait = wait_until(reply.fits_at, at);
-            shown.reset = shown.reset.max(reply.held_until.saturating_sub(at));
+            shown.reset = shown.reset.max(end.saturating_sub(at));
             shown.used = shown.used.max(shown.limit);
         }
         verdict
@@ -229,12 +192,13 @@ impl Verdict {
         Self::new(style, Usage { wait: SECOND, ..Usage::NONE }, 0, false, Some([usage].into()))
     }
 
-    pub(crate) fn failed(style: Style, error: StoreError, allowed: bool) -> Self {
+    pub(crate) fn failed(style: Style, error: Option<StoreError>, allowed: bool) -> Self {
         Self { outcome: Outcome::Error, allowed, ..Self::free(style) }.with_error(error)
     }
 
-    pub(crate) fn with_error(mut self, error: StoreError) -> Self {
-        self.rare.get_or_insert_default().error = Some(error);
+    /// Adds a failure, unless the verdict has one already.
+    pub(crate) fn with_error(mut self, error: Option<StoreError>) -> Self {
+        self.error = self.error.or(error.map(Box::new));
         self
     }
 
@@ -251,12 +215,14 @@ impl Verdict {
             (self.outcome, self.allowed) = (other.outcome, other.allowed);
         }
         self.blocked |= other.blocked;
-        if self.error().is_none() {
-            self.rare.clone_from(&other.rare);
+        if self.error.is_none() {
+            self.error.clone_from(&other.error);
         }
         let has_one_limit = self.all.is_none()
             && other.all.is_none()
-            && (!self.shown.is_real() || self.shown.name == other.shown.name);
+            && (!self.shown.is_real()
+                || !other.shown.is_real()
+                || self.shown.name == other.shown.name);
         if !has_one_limit || self.outcome == Outcome::Error {
             self.all = Some(self.usage_beside(other));
         }
@@ -291,12 +257,6 @@ impl Verdict {
         }
     }
 
-    /// This limited verdict, for a call that goes ahead at no cost.
-    pub(crate) fn excused(mut self) -> Self {
-        self.all_usage_mut().for_each(|usage| usage.wait = 0);
-        Self { outcome: Outcome::Ok, allowed: true, ..self }
-    }
-
     /// This allowed verdict, as it stands without `units` that were given back or not yet spent.
     #[inline]
     pub(crate) fn less_used(mut self, units: u64) -> Self {
@@ -311,18 +271,9 @@ impl Verdict {
         self.all.iter_mut().flatten().chain([&mut self.shown])
     }
 
-    /// The proof of each charge that this verdict made.
-    pub(crate) fn receipts(&self) -> Vec<Option<Receipt>> {
-        self.usage().iter().map(|usage| usage.receipt(self.at)).collect()
-    }
-
     #[inline(always)]
     pub(crate) fn wait(&self) -> Option<u64> {
         Some(self.shown.wait).filter(|wait| *wait != 0 && *wait != NEVER)
-    }
-
-    pub(crate) fn delay(&self) -> u64 {
-        self.rare.as_ref().map_or(0, |rare| rare.delay)
     }
 
     /// Whether there is nothing to tell beyond an allowed call.
@@ -338,7 +289,7 @@ impl Verdict {
         Self {
             outcome: self.outcome,
             blocked: self.blocked,
-            rare: self.rare,
+            error: self.error,
             ..Self::new(self.style, self.shown, self.at, self.allowed, self.all)
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::clock::SECOND;
 use crate::name::Name;
-use crate::store::{Counter, Decision, Receipt};
+use crate::store::{Counter, CounterReply};
 use crate::strategy::NEVER;
 
 /// Where a caller stands on one limit.
@@ -28,7 +28,7 @@ impl Usage {
     pub(crate) const NONE: Self = Self {
         name: Name::DEFAULT,
         limit: 0,
-        used: Decision::UNKNOWN,
+        used: CounterReply::UNKNOWN,
         reset: 0,
         wait: 0,
         window: 0,
@@ -36,13 +36,13 @@ impl Usage {
     };
 
     #[inline(always)]
-    pub(crate) fn new(counter: &Counter, decision: &Decision, now: u64) -> Self {
+    pub(crate) fn new(counter: &Counter, reply: &CounterReply, now: u64) -> Self {
         Self {
             name: counter.name,
             limit: counter.rule.capacity,
-            used: decision.used,
-            reset: decision.until.saturating_sub(now),
-            wait: if decision.retry_at == 0 { 0 } else { wait_until(decision.retry_at, now) },
+            used: reply.used,
+            reset: reply.until.saturating_sub(now),
+            wait: if reply.retry_at == 0 { 0 } else { wait_until(reply.retry_at, now) },
             window: counter.rule.window,
             shadow: counter.shadow,
         }
@@ -62,7 +62,7 @@ impl Usage {
     /// The units in use, which a debt can take above the limit. `None` if the store cannot tell.
     #[inline]
     pub fn used(&self) -> Option<u64> {
-        (self.used != Decision::UNKNOWN).then_some(self.used)
+        (self.used != CounterReply::UNKNOWN).then_some(self.used)
     }
 
     /// The units left. `None` if the store cannot tell.
@@ -105,11 +105,6 @@ impl Usage {
     #[inline(always)]
     pub(crate) fn advertised_reset(&self) -> u64 {
         if self.wait == 0 || self.wait == NEVER { self.reset } else { self.wait }
-    }
-
-    /// The proof of a charge made at `at`, unless this limit was not charged.
-    pub(crate) fn receipt(&self, at: u64) -> Option<Receipt> {
-        (!self.is_exceeded()).then_some(Receipt { until: at + self.reset, used: self.used })
     }
 }
 

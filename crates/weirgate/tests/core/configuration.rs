@@ -135,7 +135,12 @@ fn a_bad_setting_fails_with_its_name_its_value_and_the_rule() {
         (error(gate(1).route_cost("login", 2)), Invalid, "starts with `/`"),
         (error(gate(1).route_cost("/users/:id", 2)), Invalid, "`{name}`"),
         (error(gate(1).plan(|_| None)), Conflict, "no named plans"),
-        (error(gate(1).address_limit(five)), Conflict, "after `key_header`"),
+        (
+            error(gate(1).key_verified_header("X-Key").unwrap().key_header("x-key")),
+            Conflict,
+            "`key_header` conflicts with `key_verified_header`",
+        ),
+        (error(api(five).service("").build()), Invalid, "service ``"),
         (
             error(gate(1).reserve().unwrap().hide_from_handlers()),
             Conflict,

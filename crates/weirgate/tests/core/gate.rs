@@ -54,11 +54,10 @@ fn no_spelling_of_a_path_is_cheaper_than_its_rule() {
     ] {
         let routes =
             [("POST /login", 50), ("GET /users/{id}", 5), ("/users/me", 1), ("/static/*", 0)];
-        let routes = if line.starts_with("GET /users/me") { &routes[2..] } else { &routes[..] };
         let gate = gate(100).cost(2).exempt_paths(["/health"]).unwrap();
         let gate =
             routes.iter().fold(gate, |gate, (route, cost)| gate.route_cost(route, *cost).unwrap());
-        let admission = gate.admission(&decide(&gate, &request(line)).unwrap(), || None).unwrap();
+        let admission = decide(&gate, &request(line)).unwrap().admission(|| None).unwrap();
         assert_eq!(100 - admission.verdict().remaining().unwrap_or(100), cost, "{line}");
     }
 }
@@ -145,6 +144,41 @@ fn with_no_fields_and_nothing_for_handlers_the_limit_still_holds() {
     let gate = gate(2).headers(Headers::NONE).unwrap().hide_from_handlers().unwrap();
     let (pass, mut fields) = (decide(&gate, &request("GET /")).unwrap(), Vec::new());
     pass.write_headers(&mut fields);
-    assert!(fields.is_empty() && gate.admission(&pass, || None).is_none());
+    assert!(fields.is_empty() && pass.admission(|| None).is_none());
     assert_eq!(passing(&gate, vec![request("GET /"); 5]), 1);
+}
+
+#[test]
+fn a_peer_from_a_closure_is_trusted_and_exempted_as_any_other() {
+    let gate = gate(1)
+        .trust(Proxies::networks(["10.0.0.1"]).unwrap())
+        .exempt_networks(["192.0.2.9"])
+        .unwrap();
+    let gate = gate.peer(|request| request.line.strip_prefix("GET /")?.parse().ok());
+    let via = |peer: &str, client| {
+        request(&format!("GET /{peer}")).from("").with("x-forwarded-for", client)
+    };
+    assert_eq!(passing(&gate, vec![via("10.0.0.1", "192.0.2.9"); 3]), 3);
+    assert_eq!(passing(&gate, [via("10.0.0.1", "192.0.2.1"), via("10.0.0.1", "192.0.2.2")]), 2);
+    assert_eq!(passing(&gate, vec![via("10.0.0.2", "192.0.2.9"); 3]), 1);
+}
+
+#[test]
+fn key_options_combine_in_one_order_whichever_is_set_first() {
+    let by_closure = |gate: Gate<Plain>| {
+        gate.key(|request| request.line.strip_prefix("GET /as/").map(Into::into))
+    };
+    let by_header = |gate: Gate<Plain>| gate.key_header("x-api-key").unwrap();
+    for gate in
+        [by_closure(by_header(gate(9).key_global())), by_header(by_closure(gate(9))).key_global()]
+    {
+        for (request, key) in [
+            (request("GET /as/ann").with("x-api-key", "k"), "text:ann"),
+            (request("GET /").with("x-api-key", "k"), "header:k"),
+            (request("GET /"), "global"),
+        ] {
+            let admission = decide(&gate, &request).unwrap().admission(|| None).unwrap();
+            assert_eq!(admission.key().unwrap().reveal(), key);
+        }
+    }
 }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use weirgate::gate::{Account, Gate, Options, PlanLookup};
 use weirgate::{Fail, ManualClock, Quota};
 
-use crate::support::{Plain, api, request, seconds};
+use crate::support::{Plain, api, gate, request, seconds};
 
 struct Rig {
     gate: Gate<Plain>,
@@ -44,7 +44,7 @@ impl Rig {
     async fn call(&self, credential: &str) -> Result<u64, u16> {
         let pass = self.gate.admit(&request("GET /").with("x-api-key", credential)).await;
         let pass = pass.map_err(|refusal| refusal.status_code())?;
-        Ok(self.gate.admission(&pass, || None).unwrap().verdict().remaining().unwrap())
+        Ok(pass.admission(|| None).unwrap().verdict().remaining().unwrap())
     }
 }
 
@@ -124,4 +124,57 @@ async fn a_lookups_error_is_kept_but_not_shown() {
     let error: &dyn Error = refusal.verdict().error().unwrap();
     assert!(!format!("{refusal:?} {error}").contains("sk-1"));
     assert_eq!(error.source().and_then(Error::source).unwrap().to_string(), "no row for sk-1");
+}
+
+#[tokio::test]
+async fn a_handler_gets_the_key_the_plan_and_the_account() {
+    let rig = Rig::new(Fail::Local);
+    *rig.answer.lock().unwrap() = Ok(Some(Account::on_plan("pro").key("acme").with_data(42_u32)));
+    for (credential, key, plan, data) in
+        [("sk-1", Some("acme"), Some("pro"), Some(&42_u32)), ("guess", None, None, None)]
+    {
+        let pass = rig.gate.admit(&request("GET /").with("x-api-key", credential)).await.unwrap();
+        let limits = pass.admission(|| None).unwrap();
+        assert_eq!((limits.key().unwrap().as_str(), limits.plan()), (key, plan));
+        assert_eq!(limits.account().and_then(Account::data), data);
+    }
+}
+
+#[tokio::test]
+async fn a_lookup_needs_no_named_plans_and_names_exempt_callers_too() {
+    let lookup =
+        PlanLookup::new("x-api-key", async |_| Ok::<_, String>(Some(Account::new().key(7))));
+    let gate = gate(1).plan_lookup(lookup).unwrap().exempt_paths(["/me"]).unwrap();
+    for (line, is_allowed) in [("GET /", true), ("GET /", false), ("GET /me", true)] {
+        let pass = gate.admit(&request(line).with("x-api-key", "k")).await;
+        assert_eq!(
+            pass.ok().map(|pass| pass.admission(|| None).unwrap().account().is_some()),
+            is_allowed.then_some(true)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_credential_that_is_created_after_its_first_use_is_soon_known() {
+    let rig = Rig::new(Fail::Local);
+    let account = std::mem::replace(&mut *rig.answer.lock().unwrap(), Ok(None));
+    assert_eq!(rig.call("sk-1").await, Ok(2));
+    *rig.answer.lock().unwrap() = account;
+    rig.clock.advance(seconds(10));
+    assert_eq!(rig.call("sk-1").await, Ok(99));
+}
+
+#[tokio::test]
+async fn an_addresss_queue_of_lookups_has_a_bound_and_survives_cancellations() {
+    let rig = Rig::new(Fail::Closed);
+    let credentials = Vec::from_iter((0..1_001).map(|number| format!("sk-{number}")));
+    let mut calls =
+        Vec::from_iter(credentials.iter().map(|credential| Box::pin(rig.call(credential))));
+    for call in &mut calls[..1_000] {
+        assert!(futures_util::poll!(call).is_pending());
+    }
+    assert_eq!((calls.pop().unwrap().await, rig.lookups.load(Relaxed)), (Err(503), 10));
+    calls.drain(5..950);
+    assert!(join_all(calls).await.iter().all(Result::is_ok));
+    assert_eq!(rig.call("sk-0").await, Ok(44));
 }

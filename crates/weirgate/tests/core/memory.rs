@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use allocation_counter::measure;
-use weirgate::{ManualClock, MemoryStore, Quota, Strategy, SyncEnforcer};
+use weirgate::{Lockout, ManualClock, MemoryStore, Quota, Strategy, SyncEnforcer, enforce_all};
 
 use crate::support::{STRATEGIES, api, seconds, sync};
 
@@ -37,7 +37,7 @@ fn a_flood_neither_frees_an_exhausted_caller_nor_locks_newcomers_out() {
 #[test]
 fn among_exhausted_keys_the_soonest_to_recover_goes() {
     let clock = ManualClock::new();
-    let (enforcer, _) = capped(Quota::per_day(1), &clock);
+    let (enforcer, _) = capped(Quota::per_day(1).strategy(Strategy::Gcra), &clock);
     for key in 0..FLOOD {
         assert!(enforcer.enforce(key, 1).allowed());
         clock.advance(Duration::from_millis(1));
@@ -148,5 +148,55 @@ fn any_number_of_limits_is_spent_together() {
         enforcer.refund("key", 1);
         let used: Vec<_> = enforcer.usage("key").iter().map(|usage| usage.used()).collect();
         assert_eq!(used, vec![Some(1); count]);
+    }
+}
+
+#[test]
+fn racing_requests_on_two_keys_never_see_a_charge_that_is_about_to_be_given_back() {
+    use futures_util::FutureExt;
+
+    for strategy in [Strategy::Gcra, Strategy::SlidingLog] {
+        let enforcer = api(Quota::per_hour(1).strategy(strategy)).build().unwrap();
+        let both = |shared: u64| {
+            enforce_all([enforcer.charge(shared, 1), enforcer.charge("exhausted", 1)])
+        };
+        assert!(enforcer.sync().unwrap().enforce("exhausted", 1).allowed());
+        let current = AtomicU64::new(0);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while let shared @ ..5_000 = current.load(Relaxed) {
+                    assert!(!both(shared).now_or_never().unwrap().allowed());
+                }
+            });
+            let refused = (0..5_000).filter(|shared| {
+                let verdict = enforcer.sync().unwrap().enforce(*shared, 1);
+                current.fetch_add(1, Relaxed);
+                !verdict.allowed()
+            });
+            assert_eq!(refused.count(), 0);
+        });
+    }
+}
+
+#[test]
+fn a_key_that_is_charged_twice_in_one_request_must_fit_both() {
+    use futures_util::FutureExt;
+
+    let enforcer = api(Quota::per_hour(9)).build().unwrap();
+    let twice = || {
+        enforce_all([(); 2].map(|()| enforcer.charge("key", 2))).now_or_never().unwrap().allowed()
+    };
+    assert_eq!([twice(), twice(), twice()], [true, true, false]);
+    assert_eq!(enforcer.sync().unwrap().peek("key").remaining(), Some(1));
+}
+
+#[test]
+fn a_flood_of_lockouts_stays_under_the_cap() {
+    let (store, clock) = (MemoryStore::with_cap(CAP), ManualClock::new());
+    let builder = api(Quota::per_minute(1)).lockout(Lockout::new(seconds(60)).up_to(seconds(60)));
+    let enforcer = sync(builder.store(store.clone()).clock(clock.clone()));
+    for key in 0..10_000 {
+        assert!(enforcer.enforce(key, 1).allowed() && enforcer.enforce(key, 1).is_blocked());
+        assert!(store.bytes() <= CAP + CAP / 8, "{store:?}");
     }
 }

@@ -172,10 +172,10 @@ async fn a_reply_that_makes_no_sense_is_an_error() {
     }
 
     for store in [
-        Confused(|reply| reply.decisions.clear()),
+        Confused(|reply| reply.counters.clear()),
         Confused(|reply| reply.now = u64::MAX),
         Confused(|reply| reply.fits_at = Reply::NEVER),
-        Confused(|reply| reply.decisions[0].until = u64::MAX),
+        Confused(|reply| reply.counters[0].until = u64::MAX),
     ] {
         let verdict = api(Quota::per_hour(5)).store(store).build().unwrap().enforce("key", 1).await;
         assert_eq!((verdict.error().unwrap().kind(), verdict.remaining()), (BadState, Some(4)));

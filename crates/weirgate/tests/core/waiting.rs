@@ -7,13 +7,16 @@ use crate::support::{api, seconds};
 
 #[tokio::test]
 async fn a_cancelled_wait_gives_its_turn_back() {
-    let enforcer = api(Quota::per_second(1)).build().unwrap();
-    assert!(enforcer.enforce("key", 1).await.allowed());
-    let mut waiting = Box::pin(enforcer.acquire("key", 1, seconds(9)));
+    let clock = ManualClock::new();
+    let enforcer = api(Quota::per_hour(60)).clock(clock.clone()).build().unwrap();
+    assert!(enforcer.enforce("key", 60).await.allowed());
+    let mut waiting = Box::pin(enforcer.acquire("key", 60, seconds(7_200)));
     assert!(poll!(&mut waiting).is_pending());
-    assert_eq!(enforcer.peek("key").await.retry_after(), Some(seconds(2)));
+    assert_eq!(enforcer.peek("key").await.retry_after(), Some(seconds(3_660)));
     drop(waiting);
-    assert_eq!(enforcer.peek("key").await.retry_after(), Some(seconds(1)));
+    clock.advance(seconds(1_800));
+    assert_eq!(enforcer.enforce("key", 30).await.remaining(), Some(0));
+    assert_eq!(enforcer.peek("key").await.retry_after(), Some(seconds(60)));
 }
 
 #[tokio::test]

@@ -178,3 +178,17 @@ async fn searches_are_cached_in_front_of_the_rules() {
         .await;
     assert_eq!(search("mumbai+hotels").await, "429 0 ");
 }
+
+#[tokio::test]
+async fn known_keys_share_their_customers_budget_and_leave_their_address_alone() {
+    let example = Example::start("").await;
+    let call = |path, api_key| get(path).with("x-api-key", api_key).send(example.app);
+    assert_eq!(call("/", "demo-acme-1").await.body, "Hello, acme!\n");
+    for _ in 0..20 {
+        assert_eq!(call("/export/all", "demo-acme-2").await.status, 200);
+    }
+    let (_, acme) = example.api("POST", "/api/key", json!({ "key": "text:acme" })).await;
+    assert_eq!(acme["budgets"][0]["usage"][1]["used"], 401);
+    let stranger = call("/", "invented").await;
+    assert_eq!((stranger.summary(), &*stranger.body), ("200 60 59 1".into(), "Hello, world!\n"));
+}

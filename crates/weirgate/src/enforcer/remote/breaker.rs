@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::Fail;
 use crate::clock::SECOND;
+use crate::enforcer::Fail;
 use crate::enforcer::report::Throttle;
 use crate::name::Name;
 use crate::store::{StoreError, StoreErrorKind};

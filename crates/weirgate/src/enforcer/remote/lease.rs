@@ -1,110 +1,161 @@
 //! Units that were taken from the store in a block, to be spent in this process.
 
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
 
-use super::Remote;
 use crate::clock::micros;
-use crate::enforcer::Shared;
 use crate::enforcer::plan::Counters;
-use crate::key::Key;
-use crate::store::{Caller, Counter, Operation, Receipt, Reply, Shape, StoreError};
+use crate::enforcer::run::{Answer, Ask, count_locally, take_note};
+use crate::enforcer::{Charge, Mode};
+use crate::store::{Counter, Operation, Receipt, Reply, Shape};
 use crate::task::lock;
 use crate::verdict::Verdict;
 
 /// How many keys can hold a lease. The coldest makes way, and its units lie unused.
 const KEYS: usize = 10_000;
 
-pub(in crate::enforcer) struct Leases {
+pub(crate) struct Leases {
     most: u64,
     lifetime: u64,
-    held: Cache<u64, Arc<Mutex<Slot>>>,
+    by_caller: Cache<u64, Arc<Mutex<Slot>>>,
 }
 
 #[derive(Default)]
 struct Slot {
-    lease: Option<Lease>,
+    /// One for each set of counters that the key is charged on.
+    leases: Vec<Arc<Lease>>,
     /// Whether a call is fetching the next lease. The others pay their own way meanwhile.
     is_renewing: bool,
 }
 
-/// The store's last answer about a key: a block of units, or a denial.
-struct Lease {
+/// The store's last answer about a key: a block of units, a refusal, or that the key is not blocked.
+pub(crate) struct Lease {
     counters: Counters,
+    is_block_check: bool,
     reply: Reply,
     /// What was asked for.
     units: u64,
-    left: u64,
+    /// `None` once the rest has been handed back.
+    left: Mutex<Option<u64>>,
     /// When it was asked for and when it ends, on this process's clock.
     start: u64,
-    end: u64,
+    end: AtomicU64,
 }
+
+/// A verdict, and the lease that paid if one did.
+type Taken = (Verdict, Option<Arc<Lease>>);
 
 impl Leases {
     pub(super) fn new(most: u64, lifetime: Duration) -> Self {
-        Self { most, lifetime: micros(lifetime), held: Cache::new(KEYS) }
+        Self { most, lifetime: micros(lifetime), by_caller: Cache::new(KEYS) }
     }
 
-    pub(in crate::enforcer) fn spend(
-        &self,
-        shared: &Shared,
-        key: &Key<'_>,
-        counters: &Counters,
-        cost: u64,
-    ) -> Option<Verdict> {
-        let slot = self.held.get(&shared.caller(key).fingerprint)?;
-        let (now, mut slot) = (shared.time.now(), lock(&slot));
-        let lease = slot.lease.as_mut().filter(|lease| (lease.start..lease.end).contains(&now))?;
-        if !Arc::ptr_eq(&lease.counters, counters) || (!lease.reply.admitted && cost != lease.units)
+    /// Decides from this process's lease, if it has one that can.
+    pub(crate) fn take(&self, charge: &Charge<'_>) -> Option<Taken> {
+        let core = &charge.limits.core;
+        let slot = self.by_caller.get(&core.caller(&charge.key))?;
+        let (now, slot) = (core.time.now(), lock(&slot));
+        let lease = slot.leases.iter().find(|lease| lease.is_for(charge))?;
+        let mut quotas = lease.counters.iter().zip(&*charge.limits.counters);
+        let is_current = (lease.start..lease.end.load(Relaxed)).contains(&now)
+            && quotas.all(|(a, b)| a.rule == b.rule);
+        is_current.then(|| lease.take(charge, now))?
+    }
+
+    /// Decides from a lease, or from the next one. The error is the answer to a charge that paid its own way.
+    pub(crate) async fn spend(&self, charge: &Charge<'_>) -> Result<Taken, Answer> {
+        if let Some(taken) = self.take(charge) {
+            return Ok(taken);
+        }
+        let own_way = Ask::new(&charge.limits, &charge.key, charge.operation());
+        let caller = charge.limits.core.caller(&charge.key);
+        let Ok(slot) =
+            self.by_caller.get_or_insert_with(&caller, || Ok::<_, Infallible>(Arc::default()));
+        if std::mem::replace(&mut lock(&slot).is_renewing, true) {
+            return Err(own_way.run().await);
+        }
+        self.renew(Renewal(slot), charge).await.map_err(|failure| {
+            let mut answers = [failure];
+            count_locally(&[own_way], &mut answers);
+            let [answer] = answers;
+            answer
+        })
+    }
+
+    /// Hands back what is left of the last lease, and takes the next.
+    async fn renew(&self, renewal: Renewal, charge: &Charge<'_>) -> Result<Taken, Answer> {
+        let (core, cost) = (&charge.limits.core, charge.cost);
+        let last = lock(&renewal.0).leases.extract_if(.., |lease| lease.is_for(charge)).next();
+        let mut units = cost;
+        if let Some(last) = last.filter(|last| last.reply.is_spent) {
+            let left = lock(&last.left).take().unwrap_or(0);
+            if left > 0 {
+                let receipts = last.receipts();
+                ask(
+                    charge,
+                    Operation::Settle { charged: left, actual: 0, receipts, lockout: None },
+                )
+                .await?;
+            }
+            units = last.next_size(left).min(self.most).max(cost);
+        }
+        loop {
+            let operation = match charge.mode {
+                Mode::CheckBlock => Operation::CheckBlock,
+                // A block of units that does not fit is no offence, so it earns no lockout.
+                _ if units > cost => Operation::Spend { cost: units, lockout: None },
+                _ => charge.operation(),
+            };
+            let start = core.time.now();
+            let reply = ask(charge, operation).await?;
+            if reply.fits || units == cost {
+                let counters = charge.limits.counters.clone();
+                let (left, end) =
+                    (Mutex::new(Some(units - cost)), (start + self.span(&counters, &reply)).into());
+                let is_block_check = charge.mode == Mode::CheckBlock;
+                let lease =
+                    Arc::new(Lease { counters, is_block_check, reply, units, left, start, end });
+                lock(&renewal.0).leases.push(lease.clone());
+                return Ok(lease.taken(charge, units - cost, start));
+            }
+            units = cost;
+        }
+    }
+
+    /// Ends the leases that an operation, or news of a lockout, makes untrue. Their units are handed back with the key's next call.
+    pub(crate) fn make_way_for(&self, operation: &Operation, is_barred: bool, caller: u64) {
+        let only_refusals = match *operation {
+            _ if is_barred => false,
+            Operation::Reset => return drop(self.by_caller.remove(&caller)),
+            Operation::Settle { charged, actual, .. } => actual <= charged,
+            Operation::Block { .. } | Operation::Join { .. } => false,
+            _ => return,
+        };
+        let Some(slot) = self.by_caller.get(&caller) else { return };
+        for lease in lock(&slot).leases.iter().filter(|lease| !(only_refusals && lease.reply.fits))
         {
-            return None;
-        }
-        if lease.reply.admitted {
-            lease.left = lease.left.checked_sub(cost)?;
-        }
-        Some(lease.verdict(shared, now))
-    }
-
-    /// Forgets a lease that the operation would make untrue.
-    pub(super) fn make_way_for(&self, operation: &Operation, caller: Caller) {
-        match operation {
-            Operation::Reset | Operation::Block { .. } => {
-                drop(self.held.remove(&caller.fingerprint))
-            }
-            Operation::Refund { .. } => {
-                if let Some(slot) = self.held.get(&caller.fingerprint) {
-                    lock(&slot).lease.take_if(|lease| !lease.reply.admitted);
-                }
-            }
-            _ => {}
+            lease.end.store(0, Relaxed);
         }
     }
 
-    pub(in crate::enforcer) fn clear(&self) {
-        self.held.clear();
+    #[cfg(feature = "testing")]
+    pub(crate) fn clear(&self) {
+        self.by_caller.clear();
     }
 
-    /// Twice what the last lease spent, but at most half of what the store had left for everyone.
-    fn next_size(&self, last: Option<&Lease>, cost: u64) -> u64 {
-        let Some(last) = last.filter(|last| last.reply.admitted) else { return cost };
-        let limits = last.counters.iter().zip(&last.reply.decisions);
-        let halves = limits
-            .map(|(counter, decision)| counter.rule.capacity.saturating_sub(decision.used) / 2);
-        halves.fold(self.most.min((last.units - last.left).saturating_mul(2)), u64::min).max(cost)
-    }
-
-    /// How long a reply holds for.
+    /// How long a reply stays true.
     fn span(&self, counters: &Counters, reply: &Reply) -> u64 {
-        if !reply.admitted {
+        if !reply.fits {
             // A block may be lifted from another process, so it is asked about again.
-            let is_sure = reply.held_until == 0 && reply.fits_at != Reply::NEVER;
-            return reply.fits_at.saturating_sub(reply.now).min(if is_sure {
-                u64::MAX
-            } else {
-                self.lifetime
-            });
+            let is_sure = reply.obstacle.is_none() && reply.fits_at != Reply::NEVER;
+            // Once any limit has room again, the refusal would name it wrongly.
+            let retries = reply.counters.iter().map(|own| own.retry_at).filter(|time| *time != 0);
+            let wait = retries.fold(reply.fits_at, u64::min).saturating_sub(reply.now);
+            return if is_sure { wait } else { wait.min(self.lifetime) };
         }
         // Units from one window must not be spent in the next.
         let is_window = |counter: &Counter| {
@@ -114,34 +165,67 @@ impl Leases {
             )
         };
         let windows =
-            counters.iter().zip(&reply.decisions).filter(|(counter, _)| is_window(counter));
+            counters.iter().zip(&reply.counters).filter(|(counter, _)| is_window(counter));
         windows
-            .map(|(_, decision)| decision.until.saturating_sub(reply.now))
+            .map(|(_, window)| window.until.saturating_sub(reply.now))
             .fold(self.lifetime, u64::min)
     }
 }
 
+/// Asks the store itself, with no fail policy.
+async fn ask(charge: &Charge<'_>, operation: Operation) -> Result<Reply, Answer> {
+    let (core, asks) = (&charge.limits.core, [Ask::new(&charge.limits, &charge.key, operation)]);
+    let Some(remote) = &core.remote else { return Err(Answer { reply: None, error: None }) };
+    let mut answer = take_note(&asks[0], remote.ask(core, &asks).await.remove(0));
+    answer.reply.take().ok_or(answer)
+}
+
 impl Lease {
-    fn verdict(&self, shared: &Shared, now: u64) -> Verdict {
-        let now = self.reply.now + now.saturating_sub(self.start);
-        if !self.reply.admitted {
-            return Verdict::from_reply(
-                shared.style,
-                &self.counters,
-                &Reply { now, ..self.reply.clone() },
-            );
-        }
-        Verdict::counted(shared.style, &self.counters, &self.reply.decisions, now, true)
-            .less_used(self.left)
+    /// Takes back units that a call turned out not to need, unless the lease is over.
+    pub(crate) fn take_back(&self, units: u64) -> bool {
+        lock(&self.left).as_mut().map(|left| *left += units).is_some()
     }
 
-    fn refund(&self) -> Operation {
-        let receipts = self
-            .reply
-            .decisions
-            .iter()
-            .map(|decision| Some(Receipt { until: decision.until, used: decision.used }));
-        Operation::Refund { cost: self.left, receipts: receipts.collect(), turn: None }
+    pub(crate) fn receipts(&self) -> Vec<Option<Receipt>> {
+        let (at, cost) = (self.reply.now, self.units);
+        let receipts = self.reply.counters.iter().map(|own| {
+            Some(Receipt { at, cost, until: own.until, used: own.used, refunded: own.refunded })
+        });
+        receipts.collect()
+    }
+
+    fn is_for(&self, charge: &Charge<'_>) -> bool {
+        self.is_block_check == (charge.mode == Mode::CheckBlock)
+            && self.counters.iter().map(Counter::id).eq(charge
+                .limits
+                .counters
+                .iter()
+                .map(Counter::id))
+    }
+
+    fn take(self: &Arc<Self>, charge: &Charge<'_>, now: u64) -> Option<Taken> {
+        let mut left = lock(&self.left);
+        let left = left.as_mut()?;
+        if self.reply.is_spent {
+            *left = left.checked_sub(charge.cost)?;
+        } else if !self.is_block_check && charge.cost != self.units {
+            return None;
+        }
+        Some(self.taken(charge, *left, now))
+    }
+
+    fn taken(self: &Arc<Self>, Charge { limits, .. }: &Charge<'_>, left: u64, now: u64) -> Taken {
+        let at = self.reply.now + now.saturating_sub(self.start);
+        let verdict = Verdict::from_reply(limits.core.style, &limits.counters, &self.reply, at);
+        (verdict.less_used(left), self.reply.is_spent.then(|| self.clone()))
+    }
+
+    /// Twice what this lease spent, but at most half of what the store had left for everyone.
+    fn next_size(&self, left: u64) -> u64 {
+        let limits = self.counters.iter().zip(&self.reply.counters);
+        let halves =
+            limits.map(|(counter, own)| counter.rule.capacity.saturating_sub(own.used) / 2);
+        halves.fold((self.units - left).saturating_mul(2), u64::min)
     }
 }
 
@@ -151,71 +235,5 @@ struct Renewal(Arc<Mutex<Slot>>);
 impl Drop for Renewal {
     fn drop(&mut self) {
         lock(&self.0).is_renewing = false;
-    }
-}
-
-impl Remote {
-    /// Spends through a lease where there is one to be had.
-    pub(in crate::enforcer) async fn spend(
-        self: &Arc<Self>,
-        shared: &Shared,
-        key: &Key<'_>,
-        counters: &Counters,
-        cost: u64,
-    ) -> Verdict {
-        let exactly = shared.spending(cost);
-        if let Some(leases) =
-            self.leases.as_ref().filter(|_| !counters.iter().any(Counter::is_shadow))
-        {
-            if let Some(verdict) = leases.spend(shared, key, counters, cost) {
-                return verdict;
-            }
-            if let Some(renewed) =
-                Box::pin(self.renew(leases, shared, key, counters, cost)).await.transpose()
-            {
-                return renewed.unwrap_or_else(|error| {
-                    self.apply_policy(shared, key, counters, &exactly, error)
-                });
-            }
-        }
-        self.run(shared, key, counters, exactly).await
-    }
-
-    /// Hands back what is left of the last lease, and takes the next; unless another call is doing so.
-    async fn renew(
-        self: &Arc<Self>,
-        leases: &Leases,
-        shared: &Shared,
-        key: &Key<'_>,
-        counters: &Counters,
-        cost: u64,
-    ) -> Result<Option<Verdict>, StoreError> {
-        let slot = leases.held.get_or_insert_with(&shared.caller(key).fingerprint, || {
-            Ok::<_, StoreError>(Arc::default())
-        })?;
-        if std::mem::replace(&mut lock(&slot).is_renewing, true) {
-            return Ok(None);
-        }
-        let renewal = Renewal(slot);
-        let last = lock(&renewal.0).lease.take();
-        if let Some(last) = last.as_ref().filter(|last| last.left > 0) {
-            self.ask(shared, key, &last.counters, last.refund()).await?;
-        }
-
-        let mut units = leases.next_size(last.as_ref(), cost);
-        loop {
-            // A block that does not fit is no offence, so it earns no lockout.
-            let lockout = shared.lockout.filter(|_| units == cost);
-            let start = shared.time.now();
-            let reply = self
-                .ask(shared, key, counters, Operation::Spend { cost: units, max_wait: 0, lockout })
-                .await?;
-            if reply.admitted || units == cost {
-                let (left, end) = (units - cost, start + leases.span(counters, &reply));
-                let lease = Lease { counters: counters.clone(), reply, units, left, start, end };
-                return Ok(Some(lock(&renewal.0).lease.insert(lease).verdict(shared, start)));
-            }
-            units = cost;
-        }
     }
 }

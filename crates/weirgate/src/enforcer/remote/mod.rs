@@ -1,4 +1,4 @@
-//! What every store outside the process needs: digests, a deadline, a breaker, and the fail policy.
+//! What every store outside the process needs: digests, a deadline and a breaker.
 
 mod breaker;
 mod lease;
@@ -7,42 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use breaker::Breaker;
-use lease::Leases;
+pub(super) use lease::{Lease, Leases};
+use smallvec::{SmallVec, smallvec};
 
-use super::Shared;
-use super::plan::{Counters, Setting};
+use super::run::Ask;
+use super::{Core, Event, Fail};
 use crate::clock::{Time, micros};
 use crate::error::ConfigError;
 use crate::key::{Key, Keyer, sha256};
-use crate::store::{Ability, Call, Operation, Reply, Store, StoreError, StoreErrorKind, StoreKey};
-use crate::verdict::Verdict;
+use crate::name::Name;
+use crate::store::{
+    Ability, Call, Calls, Replies, Reply, Store, StoreError, StoreErrorKind, StoreKey,
+};
 
 const MAX_PLAIN_KEY: usize = 200;
-
-/// What an enforcer does when its store fails or misses the deadline.
-///
-/// A contended key or a full queue is not an outage, since callers can cause it. It is treated as
-/// `Closed` unless the policy is `Open`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Fail {
-    /// Count in this process, starting from what the store last said. Nobody is locked out, and each
-    /// process admits at most one more quota. The verdict is marked degraded.
-    #[default]
-    Local,
-    /// Allow the call, uncounted and with no fields.
-    Open,
-    /// Refuse the call: 503 over HTTP, `UNAVAILABLE` over gRPC.
-    Closed,
-}
-
-impl Fail {
-    fn applied_to(self, error: &StoreError) -> Self {
-        match (self, error.kind()) {
-            (Self::Local, StoreErrorKind::Busy | StoreErrorKind::Unsupported) => Self::Closed,
-            _ => self,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct RemoteOptions {
@@ -53,34 +31,27 @@ pub(super) struct RemoteOptions {
 }
 
 impl RemoteOptions {
-    pub(super) fn check(&self, fail: Fail, setting: Setting<'_>) -> Result<(), ConfigError> {
+    pub(super) fn check(&self, core: &Core) -> Result<(), ConfigError> {
         if self.deadline == Some(Duration::ZERO) {
             return Err(ConfigError::invalid("deadline", "0s", "every call would fail"));
         }
         if let Some((units, lifetime)) = self.lease {
             if units == 0 || lifetime.is_zero() {
-                return Err(ConfigError::invalid(
-                    "lease",
-                    format!("{units}, {lifetime:?}"),
-                    "neither can be 0",
-                ));
+                let lease = format!("{units}, {lifetime:?}");
+                return Err(ConfigError::invalid("lease", lease, "neither can be 0"));
             }
-            if setting.store.is_none() {
-                return Err(ConfigError::conflict(
-                    "lease",
-                    "store",
-                    "the memory store is local already",
-                ));
+            if core.remote.is_none() {
+                let rule = "the memory store is local already";
+                return Err(ConfigError::conflict("lease", "store", rule));
             }
-            setting.require("lease", Ability::Adjustments)?;
+            core.require("lease", Ability::Adjustments)?;
         }
         match self.replicas {
             Some(0) => Err(ConfigError::invalid("replicas", 0, "there is at least this one")),
-            Some(_) if fail != Fail::Local => Err(ConfigError::conflict(
-                "replicas",
-                "fail",
-                "only `Fail::Local` counts in each replica",
-            )),
+            Some(_) if core.fail != Fail::Local => {
+                let rule = "only `Fail::Local` counts in each replica";
+                Err(ConfigError::conflict("replicas", "fail", rule))
+            }
             _ => Ok(()),
         }
     }
@@ -89,10 +60,11 @@ impl RemoteOptions {
 pub(super) struct Remote {
     pub(super) store: Box<dyn Store>,
     pub(super) leases: Option<Leases>,
+    pub(super) replicas: u64,
+    service: Name,
     keyer: Option<Keyer>,
     plain_keys: bool,
     deadline: Duration,
-    replicas: u64,
     time: Time,
     breaker: Breaker,
 }
@@ -100,6 +72,7 @@ pub(super) struct Remote {
 impl Remote {
     pub(super) fn new(
         store: Box<dyn Store>,
+        service: Name,
         keyer: Option<Keyer>,
         options: RemoteOptions,
         time: Time,
@@ -108,6 +81,7 @@ impl Remote {
         Self {
             store,
             leases: options.lease.map(|(units, lifetime)| Leases::new(units, lifetime)),
+            service,
             keyer,
             plain_keys: options.plain_keys,
             deadline,
@@ -117,139 +91,78 @@ impl Remote {
         }
     }
 
-    pub(super) async fn run(
-        self: &Arc<Self>,
-        shared: &Shared,
-        key: &Key<'_>,
-        counters: &Counters,
-        operation: Operation,
-    ) -> Verdict {
-        if let Some(leases) = &self.leases {
-            leases.make_way_for(&operation, shared.caller(key));
-        }
-        match self.ask(shared, key, counters, operation.clone()).await {
-            Ok(reply) => Verdict::from_reply(shared.style, counters, &reply),
-            Err(error) => self.apply_policy(shared, key, counters, &operation, error),
-        }
+    /// Whether one request can take the calls of both.
+    pub(super) fn shares_store_with(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.store.id().is_some_and(|id| other.store.id() == Some(id))
     }
 
-    fn apply_policy(
-        &self,
-        shared: &Shared,
-        key: &Key<'_>,
-        counters: &Counters,
-        operation: &Operation,
-        error: StoreError,
-    ) -> Verdict {
-        shared.reporter.error(key, operation.cost(), &error);
-        match shared.fail.applied_to(&error) {
-            Fail::Local => self.run_locally(shared, key, counters, operation).with_error(error),
-            policy => Verdict::failed(shared.style, error, policy == Fail::Open),
-        }
-    }
-
-    pub(super) fn run_locally(
-        &self,
-        shared: &Shared,
-        key: &Key<'_>,
-        counters: &Counters,
-        operation: &Operation,
-    ) -> Verdict {
-        let share = self.local_share(counters, operation.cost());
-        shared.run_in_memory(shared.caller(key), share.as_ref().unwrap_or(counters), operation)
-    }
-
-    fn local_share(&self, counters: &Counters, cost: u64) -> Option<Counters> {
-        (self.replicas > 1).then(|| {
-            counters.iter().map(|counter| counter.shared_by(self.replicas, cost)).collect()
-        })
-    }
-
-    async fn ask(
-        self: &Arc<Self>,
-        shared: &Shared,
-        key: &Key<'_>,
-        counters: &Counters,
-        operation: Operation,
-    ) -> Result<Reply, StoreError> {
+    /// Sends the asks of one request together. They are all for this store, and this breaker speaks for them.
+    pub(super) async fn ask(self: &Arc<Self>, core: &Core, asks: &[Ask<'_>]) -> Replies {
         let now = self.time.now();
-        self.breaker.admit(now)?;
-        let (enforcer, deadline) = (shared.style.name, self.deadline);
-        let call = |operation| Call {
-            enforcer,
-            key: self.store_key(shared, key),
-            counters: counters.clone(),
-            operation,
-            now,
-            deadline,
-        };
-
-        let (is_spend, is_peek) = (
-            matches!(operation, Operation::Spend { .. }),
-            matches!(operation, Operation::Peek { .. }),
-        );
-        let result = self.send(call(operation)).await;
-        let answered = self.time.now();
-        if let Some(observer) = &shared.reporter.observer {
-            observer.store_answered(
-                self.store.name(),
-                Duration::from_micros(answered.saturating_sub(now)),
-                result.as_ref().err(),
-            );
+        if let Err(error) = self.breaker.admit(now) {
+            return smallvec![Err(error); asks.len()];
         }
-        match &result {
-            Ok(reply) => {
-                self.breaker.succeeded(answered, enforcer, self.store.name());
-                if shared.fail == Fail::Local {
-                    let share = self.local_share(counters, 0);
-                    shared.memory.mirror(
-                        shared.caller(key),
-                        share.as_ref().unwrap_or(counters),
-                        reply,
-                        if is_spend { reply.admitted } else { !is_peek },
-                        self.replicas,
-                        answered,
-                    );
-                }
-            }
-            Err(error) => {
-                if self.breaker.failed(answered, error, enforcer, shared.fail) {
-                    self.watch_for_return(call(Operation::Peek { cost: 1 }));
-                }
-            }
+        let replies = self.send(asks.iter().map(|ask| self.call(ask)).collect()).await;
+        let (answered, backend) = (self.time.now(), self.store.name());
+        let took = Duration::from_micros(answered.saturating_sub(now));
+        let error = replies.iter().find_map(|reply| reply.as_ref().err());
+        core.reporter.tell(&Event::StoreAnswered { backend, took, error });
+        if replies.iter().any(Result::is_ok) {
+            self.breaker.succeeded(answered, core.style.name, backend);
         }
-        result
+        if let Some(error) = error
+            && self.breaker.failed(answered, error, core.style.name, core.fail)
+        {
+            self.watch_for_return(self.call(&asks[0]).to_peek(1));
+        }
+        replies
     }
 
-    /// Starts the call before the future is built, which keeps the future small.
-    fn send(&self, mut call: Call) -> impl Future<Output = Result<Reply, StoreError>> {
-        call.deadline = self.deadline.saturating_add(self.store.warm_up(&call));
-        let (expected, deadline) = (call.counters.len(), call.deadline);
-        let reply = self.time.within(deadline, self.store.execute(call));
+    fn call(&self, Ask { limits, key, operation }: &Ask<'_>) -> Call {
+        let core = &*limits.core;
+        let own = core.remote.as_deref().unwrap_or(self);
+        Call {
+            enforcer: core.style.name,
+            key: own.store_key(core.style.name, key),
+            counters: limits.counters.clone(),
+            operation: operation.clone(),
+            now: core.time.now(),
+            deadline: own.deadline,
+        }
+    }
+
+    /// Starts the calls before the future is built, which keeps the future small.
+    fn send(&self, mut calls: Calls) -> impl Future<Output = Replies> {
+        let warm_up = calls.iter().map(|call| self.store.warm_up(call)).max().unwrap_or_default();
+        let deadline =
+            calls.iter().map(Call::deadline).min().unwrap_or_default().saturating_add(warm_up);
+        calls.iter_mut().for_each(|call| call.deadline = deadline);
+        let sizes: SmallVec<[_; 4]> = calls.iter().map(|call| call.counters.len()).collect();
+        let replies = self.time.within(deadline, self.store.execute_all(calls));
+
         let error = |kind, cause: String| Err(StoreError::new(self.store.name(), kind, cause));
+        let checked = move |reply: Option<Result<Reply, _>>, size| match reply {
+            Some(reply) if reply.as_ref().map_or(true, |reply| reply.is_sound(size)) => reply,
+            _ => error(StoreErrorKind::BadState, "its reply makes no sense".into()),
+        };
         async move {
-            match reply.await {
-                Some(Ok(reply)) if !reply.is_sound(expected) => {
-                    error(StoreErrorKind::BadState, "its reply makes no sense".into())
-                }
-                Some(answered) => answered,
-                None => error(StoreErrorKind::Timeout, format!("no answer in {deadline:?}")),
-            }
+            let Some(mut replies) = replies.await.map(Replies::into_iter) else {
+                let late = error(StoreErrorKind::Timeout, format!("no answer in {deadline:?}"));
+                return smallvec![late; sizes.len()];
+            };
+            sizes.into_iter().map(|size| checked(replies.next(), size)).collect()
         }
     }
 
-    fn store_key(&self, shared: &Shared, key: &Key<'_>) -> StoreKey {
-        let parts = [&shared.style.name.as_str().into(), key];
+    /// The digest is part of the stored format. That of the service `default` leaves its name out.
+    fn store_key(&self, enforcer: Name, key: &Key<'_>) -> StoreKey {
+        let parts = [&self.service.as_str().into(), &enforcer.as_str().into(), key];
+        let parts = &parts[usize::from(self.service == Name::DEFAULT)..];
+        let plain =
+            self.plain_keys.then(|| key.reveal()).filter(|text| text.len() <= MAX_PLAIN_KEY);
         StoreKey {
-            digest: self
-                .keyer
-                .as_ref()
-                .map_or_else(|| sha256(&parts), |keyer| keyer.digest(&parts)),
-            plain: self
-                .plain_keys
-                .then(|| key.reveal())
-                .filter(|text| text.len() <= MAX_PLAIN_KEY)
-                .map(Into::into),
+            digest: self.keyer.as_ref().map_or_else(|| sha256(parts), |keyer| keyer.digest(parts)),
+            plain: plain.map(Into::into),
         }
     }
 
@@ -267,8 +180,8 @@ impl Remote {
                 };
                 // Another key each time, since only part of the store may be down.
                 probe.key.digest = sha256(&[&(&probe.key.digest).into()]);
-                match remote.send(Call { now: time.now(), ..probe.clone() }).await {
-                    Err(error) if breaker::is_down(&error) => remote.breaker.stay_open(time.now()),
+                match &*remote.send([Call { now: time.now(), ..probe.clone() }].into()).await {
+                    [Err(error)] if breaker::is_down(error) => remote.breaker.stay_open(time.now()),
                     _ => return remote.breaker.try_again(),
                 }
             }

@@ -1,9 +1,10 @@
 //! The memory store: a hash table of fingerprints that grows a segment at a time.
 //!
 //! A known key takes the quick path, which locks only its own bucket, and only to write. Everything else
-//! (new keys, holds, large states, growth and eviction) happens under the mutex of one segment.
+//! (new keys, extras, large states, growth and eviction) happens under the mutex of its segment.
 
 mod bucket;
+mod extras;
 #[cfg(test)]
 mod model;
 mod newcomer;
@@ -36,13 +37,17 @@ mod platform {
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use platform::pause;
-pub(crate) use quick::{Miss, Quick};
+use quick::{Miss, Spend};
+use smallvec::SmallVec;
 use table::Table;
-use transaction::Access;
+use transaction::{Part, Transaction};
 
-use super::apply::apply;
-use super::{BoxFuture, Call, Counter, Decision, Operation, Reply, Store, StoreError};
+use super::apply::{CallerState, Penalty};
+use super::together::together;
+use super::{
+    BoxFuture, Call, Calls, Counter, CounterReply, Obstacle, Operation, Replies, Reply, Store,
+    StoreError,
+};
 use crate::clock::Time;
 use crate::key::{Fingerprinter, Key};
 use crate::strategy::{Shape, State};
@@ -63,11 +68,32 @@ struct Inner {
     table: Table,
 }
 
-/// An enforcer's name and a caller key, as a fingerprint.
+/// One operation on one caller's counters in a memory store.
 #[derive(Clone, Copy)]
-pub(crate) struct Caller {
-    pub(crate) fingerprint: u64,
-    pub(crate) hold: u64,
+pub(crate) struct LocalCall<'a> {
+    pub(crate) store: &'a MemoryStore,
+    /// From [`MemoryStore::caller`].
+    pub(crate) caller: u64,
+    pub(crate) counters: &'a [Counter],
+    pub(crate) operation: &'a Operation,
+}
+
+/// Applies the calls of one request atomically, all or nothing. `clock` gives the time of each by its position.
+pub(crate) fn apply_all(calls: &[LocalCall<'_>], clock: impl Fn(usize) -> u64) -> Replies {
+    let parts: SmallVec<[_; 2]> = calls.iter().map(LocalCall::part).collect();
+    quick::apply_all(&parts, &clock).unwrap_or_else(|| {
+        let mut transaction = Transaction::begin(&parts, &clock);
+        together(calls.iter().map(|call| call.operation), |index, operation| {
+            Ok(transaction.change(index, |caller| caller.apply(operation)))
+        })
+    })
+}
+
+impl<'a> LocalCall<'a> {
+    fn part(&self) -> Part<'a> {
+        let Self { store, caller, counters, operation } = *self;
+        Part { table: &store.0.table, caller, counters, operation }
+    }
 }
 
 impl MemoryStore {
@@ -99,112 +125,70 @@ impl MemoryStore {
         Arc::strong_count(&self.0) > 1
     }
 
+    #[cfg(feature = "testing")]
     pub(crate) fn forget_all(&self) {
         self.0.table.clear();
     }
 
-    /// `hold` tells one enforcer's holds from another's, as a counter's id does for counts.
+    /// The fingerprint of a key, for the enforcer that has this id.
     #[inline(always)]
-    pub(crate) fn caller(&self, key: &Key<'_>, hold: u64) -> Caller {
-        Caller { fingerprint: self.0.fingerprinter.of(key), hold }
+    pub(crate) fn caller(&self, key: &Key<'_>, enforcer: u64) -> u64 {
+        self.0.fingerprinter.of(key) ^ enforcer
     }
 
-    /// Spends without the segment's mutex, if the caller is known and nothing about them is unusual.
-    #[inline(always)]
-    pub(crate) fn spend_quickly<const N: usize>(
-        &self,
-        caller: Caller,
-        counters: &[Counter; N],
-        cost: u64,
-        time: &Time,
-    ) -> Option<Quick<N>> {
-        self.0.table.spend_quickly(
-            caller.fingerprint,
-            counters,
-            cost,
-            #[inline(always)]
-            || time.now(),
-        )
-    }
-
-    /// One attempt at that, for the commonest call of all.
+    /// [`apply_all`] for the commonest request of all, one spend on one limit, if it needs no transaction.
+    /// Returns the time too.
     #[inline(always)]
     pub(crate) fn try_spend(
         &self,
-        caller: Caller,
-        counter: &[Counter; 1],
+        caller: u64,
+        counter: &Counter,
         cost: u64,
         time: &Time,
-    ) -> Result<Quick<1>, Miss> {
-        self.0.table.try_spend(
-            caller.fingerprint,
-            counter,
-            cost,
-            #[inline(always)]
-            || time.now(),
-            false,
-        )
-    }
-
-    /// What follows an attempt that found no entry.
-    pub(crate) fn spend_as_newcomer(
-        &self,
-        caller: Caller,
-        counter: &[Counter; 1],
-        cost: u64,
-        time: &Time,
-    ) -> Option<Quick<1>> {
-        self.0.table.spend_as_newcomer(caller.fingerprint, counter, cost, || time.now())
-    }
-
-    pub(crate) fn apply(
-        &self,
-        caller: Caller,
-        counters: &[Counter],
-        operation: &Operation,
-        now: impl Fn() -> u64,
-    ) -> Reply {
-        let access = match *operation {
-            Operation::Spend { max_wait, lockout, .. } => {
-                Access { counters: true, hold: max_wait > 0 || lockout.is_some() }
+    ) -> Option<(CounterReply, u64)> {
+        let table = &self.0.table;
+        let segment = table.prefetch(caller, std::slice::from_ref(counter));
+        let now = time.now();
+        if table.may_have_extras(segment, now) {
+            return None;
+        }
+        let mut spends = [Spend::new(segment, caller, counter, cost, now)];
+        match quick::try_spend(&mut spends, false) {
+            Ok(_) => Some((spends[0].reply, now)),
+            Err(Miss::Unknown) => table.spend_as_newcomer(caller, counter, cost, || time.now()),
+            Err(Miss::Unusual) => None,
+            Err(Miss::Raced) => {
+                platform::pause(0);
+                None
             }
-            Operation::Charge { .. } => Access { counters: true, hold: false },
-            Operation::Block { duration } => Access { counters: false, hold: duration > 0 },
-            _ => Access { counters: false, hold: false },
-        };
-        self.0.table.transact(
-            caller.fingerprint,
-            caller.hold,
-            counters,
-            access,
-            now,
-            |hold, states, now| apply(operation, counters, hold, states, now),
-        )
+        }
     }
 
-    /// Makes the caller's state here agree with what another store replied, for one of `replicas`. Only a
-    /// write can lower it: a store that takes no writes may still answer reads, with stale counts.
-    pub(crate) fn mirror(
-        &self,
-        caller: Caller,
-        counters: &[Counter],
-        reply: &Reply,
-        has_written: bool,
-        replicas: u64,
-        now: u64,
-    ) {
-        let access = Access { counters: true, hold: reply.held_until != 0 };
+    /// Makes the caller's state here agree with what another store replied to `call`, for one of `replicas`.
+    /// Only a write can lower it: a store that takes no writes may still answer reads, with stale counts.
+    pub(crate) fn mirror(call: LocalCall<'_>, reply: &Reply, replicas: u64, now: u64) {
+        let is_correction = matches!(
+            call.operation,
+            Operation::Settle { .. } | Operation::Reset | Operation::Block { .. }
+        );
+        let has_written = reply.is_spent || is_correction;
+        let penalty = reply.obstacle.filter(|(kind, _)| *kind != Obstacle::Line);
+        if call.counters.is_empty() && penalty.is_none() && !has_written {
+            return;
+        }
         let in_local_time = |time: u64| now + time.saturating_sub(reply.now);
-        let copy = |hold: &mut State, states: &mut [State], now| {
-            let until = if reply.held_until == 0 { 0 } else { in_local_time(reply.held_until) };
-            if has_written || until > hold.major {
-                *hold = State { until, major: until, ..State::default() };
+        let copy = |caller: &mut CallerState<'_>| {
+            let not_before = penalty.map_or(0, |(_, end)| in_local_time(end));
+            if has_written || not_before > Penalty::read(caller.extras, now).not_before {
+                let lockouts = matches!(penalty, Some((Obstacle::Lockout, _))).into();
+                Penalty { not_before, lockouts }.write(caller.extras, not_before);
             }
 
-            for ((counter, state), decision) in counters.iter().zip(states).zip(&reply.decisions) {
-                let used = match decision.used {
-                    Decision::UNKNOWN if decision.retry_at == 0 => 0,
-                    Decision::UNKNOWN => counter.rule.capacity,
+            let counts = caller.counters.iter().zip(&mut *caller.counts);
+            for ((counter, state), standing) in counts.zip(&reply.counters) {
+                let used = match standing.used {
+                    CounterReply::UNKNOWN if standing.retry_at == 0 => 0,
+                    CounterReply::UNKNOWN => counter.rule.capacity,
                     used => used.div_ceil(replicas),
                 };
                 if !has_written && used <= counter.rule.used(state, now) {
@@ -215,13 +199,17 @@ impl MemoryStore {
                     counter.rule.charge(state, used, now);
                     // A window ends when the store's does; a bucket's end follows from its level.
                     if let Shape::Fixed { .. } | Shape::Log { .. } = counter.rule.shape {
-                        state.until = in_local_time(decision.until);
+                        state.until = in_local_time(standing.until);
                         state.hits.iter_mut().for_each(|hit| hit.0 = state.until);
                     }
                 }
             }
         };
-        self.0.table.transact(caller.fingerprint, caller.hold, counters, access, || now, copy);
+        let creates = Operation::Spend { cost: 1, lockout: None };
+        let is_used = reply.counters.iter().any(|standing| standing.used > 0);
+        let part =
+            Part { operation: if is_used { &creates } else { call.operation }, ..call.part() };
+        Transaction::begin(&[part], |_| now).change(0, copy);
     }
 }
 
@@ -247,12 +235,22 @@ impl Store for MemoryStore {
     }
 
     fn execute(&self, call: Call) -> BoxFuture<'_, Result<Reply, StoreError>> {
-        let caller = self.caller(&call.key.digest().into(), 0);
-        Box::pin(
-            async move { Ok(self.apply(caller, &call.counters, &call.operation, || call.now)) },
-        )
+        Box::pin(async move { self.execute_all([call].into()).await.remove(0) })
     }
 
+    fn execute_all(&self, calls: Calls) -> BoxFuture<'_, Replies> {
+        Box::pin(async move {
+            let local = calls.iter().map(|call| LocalCall {
+                store: self,
+                caller: self.caller(&call.key.digest().into(), 0),
+                counters: &call.counters,
+                operation: &call.operation,
+            });
+            apply_all(&Vec::from_iter(local), |index| calls[index].now)
+        })
+    }
+
+    #[cfg(feature = "testing")]
     fn clear(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         self.forget_all();
         Box::pin(std::future::ready(Ok(())))

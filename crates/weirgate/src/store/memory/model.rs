@@ -3,6 +3,8 @@
 
 #[path = "bucket.rs"]
 mod bucket;
+#[path = "extras.rs"]
+mod extras;
 #[path = "newcomer.rs"]
 mod newcomer;
 #[path = "quick.rs"]
@@ -31,12 +33,12 @@ mod platform {
 use std::sync::Arc;
 
 use table::Table;
-use transaction::Access;
+use transaction::{Part, Transaction};
 
 use crate::name::Name;
 use crate::quota::Quota;
-use crate::store::apply::apply;
-use crate::store::{Counter, Operation};
+use crate::store::together::together;
+use crate::store::{Counter, Operation, Reply};
 
 const NOW: u64 = 1_000_000;
 const ROOMY: usize = 1 << 20;
@@ -49,35 +51,39 @@ fn counter(id: u64, limit: u64) -> Counter {
     counter
 }
 
-fn run(
-    table: &Table,
-    caller: u64,
-    counters: &[Counter],
-    operation: Operation,
-) -> crate::store::Reply {
-    let access = Access { counters: operation.cost() > 0, hold: false };
-    table.transact(
-        caller,
-        0,
-        counters,
-        access,
-        || NOW,
-        |hold, states, now| apply(&operation, counters, hold, states, now),
-    )
+/// Applies one operation for each of these callers, all or nothing, as the store does.
+fn run(table: &Table, callers: &[u64], counters: &[Counter], operation: &Operation) -> Vec<Reply> {
+    let parts =
+        Vec::from_iter(callers.iter().map(|&caller| Part { table, caller, counters, operation }));
+    let replies = quick::apply_all(&parts, |_| NOW).unwrap_or_else(|| {
+        let mut transaction = Transaction::begin(&parts, |_| NOW);
+        together(parts.iter().map(|part| part.operation), |index, operation| {
+            Ok(transaction.change(index, |caller| caller.apply(operation)))
+        })
+    });
+    replies.into_iter().flatten().collect()
+}
+
+fn spend_all(table: &Table, callers: &[u64], counters: &[Counter]) -> bool {
+    let spend = Operation::Spend { cost: 1, lockout: None };
+    run(table, callers, counters, &spend).iter().all(|reply| reply.is_spent)
 }
 
 fn spend<const N: usize>(table: &Table, caller: u64, counters: [Counter; N]) -> bool {
-    match table.spend_quickly(caller, &counters, 1, || NOW) {
-        Some(quick) => quick.admitted,
-        None => {
-            run(table, caller, &counters, Operation::Spend { cost: 1, max_wait: 0, lockout: None })
-                .admitted
+    let mut spends = [quick::Spend::new(table.segment(caller), caller, &counters[0], 1, NOW)];
+    match (N == 1).then(|| quick::try_spend(&mut spends, false)) {
+        Some(Ok(fits)) => fits,
+        Some(Err(quick::Miss::Unknown))
+            if table.spend_as_newcomer(caller, &counters[0], 1, || NOW).is_some() =>
+        {
+            true
         }
+        _ => spend_all(table, &[caller], &counters),
     }
 }
 
 fn used(table: &Table, caller: u64, counter: Counter) -> u64 {
-    run(table, caller, &[counter], Operation::Peek { cost: 0 }).decisions[0].used
+    run(table, &[caller], &[counter], &Operation::Peek { cost: 0 })[0].counters[0].used
 }
 
 /// Checks every race of `left` and `right` on a table that `prepare` has filled.
@@ -168,4 +174,21 @@ fn two_limits_are_spent_together_or_not_at_all() {
             assert_eq!(used(table, 1, counter(4, 9)), 2);
         },
     );
+}
+
+#[test]
+fn two_callers_are_charged_together_or_not_at_all() {
+    let both: fn(&Table) = |table| assert!(spend_all(table, &[1, 2], &[counter(2, 2)]));
+    for prepare in [both, |table| assert!(spend(table, 1, [counter(2, 2)]))] {
+        race(
+            ROOMY,
+            prepare,
+            |table| spend_all(table, &[2, 1], &[counter(2, 2)]),
+            |table| spend(table, 1, [counter(2, 2)]),
+            |table, left, right| {
+                assert_ne!(left, right);
+                assert!(used(table, 2, counter(2, 2)) <= 1 + u64::from(left));
+            },
+        );
+    }
 }

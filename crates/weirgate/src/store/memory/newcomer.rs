@@ -1,45 +1,38 @@
-//! The path of a key that has no entries. Since expired ones are reused, most quiet callers take it.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! The path of a key that has no entry. Since expired ones are reused, most quiet callers take it.
 
 use super::bucket::Entry;
-use super::quick::{Quick, spend};
+use super::quick::spend;
 use super::table::{Table, fingerprint};
-use crate::store::{Counter, Decision};
+use crate::store::{Counter, CounterReply};
 
 impl Table {
-    /// Seats a key whose cost fits. Anything less plain is left to a transaction.
+    /// Gives a slot to a key whose cost fits, and returns the time too. Anything less plain is left to a
+    /// transaction.
     #[inline(never)]
-    pub(super) fn spend_as_newcomer<const N: usize>(
+    pub(super) fn spend_as_newcomer(
         &self,
         caller: u64,
-        counters: &[Counter; N],
+        counter: &Counter,
         cost: u64,
         clock: impl Fn() -> u64,
-    ) -> Option<Quick<N>> {
+    ) -> Option<(CounterReply, u64)> {
         let (mut locked, now) = (self.lock(caller), clock());
-        if now < locked.segment.held_until.load(Relaxed) {
+        let fingerprint = fingerprint(caller, counter.id);
+        let (reply, entry) = spend(counter, Entry::default(), cost, now)?;
+        if reply.retry_at != 0
+            || self.may_have_extras(locked.segment, now)
+            || locked.find(fingerprint).is_some()
+        {
             return None;
         }
-        let (mut decisions, mut entries) = ([Decision::default(); N], [Entry::default(); N]);
-        let (mut places, mut dropped) = ([usize::MAX; N], 0);
-        for (index, counter) in counters.iter().enumerate() {
-            let fingerprint = fingerprint(caller, counter.id);
-            (decisions[index], entries[index]) = spend(counter, Entry::default(), cost, now)?;
-            if decisions[index].retry_at != 0 || locked.find(fingerprint).is_some() {
-                return None;
-            }
-            let (place, worth) =
-                locked.claim(fingerprint, now, |place| places[..index].contains(&place))?;
-            if locked.entry(place).is_spilled() || (worth > 0 && self.can_grow(&locked)) {
-                return None;
-            }
-            (places[index], dropped) = (place, dropped + usize::from(worth > 0));
+        let (place, worth) = locked.claim(fingerprint, now, |_| false)?;
+        if locked.entry(place).is_spilled() || (worth > 0 && self.can_grow(&locked)) {
+            return None;
         }
-        for (index, counter) in counters.iter().enumerate() {
-            locked.put(places[index], fingerprint(caller, counter.id), entries[index]);
+        locked.put(place, fingerprint, entry);
+        if worth > 0 {
+            self.count_drop();
         }
-        (0..dropped).for_each(|_| self.count_drop());
-        Some(Quick { now, admitted: true, decisions })
+        Some((reply, now))
     }
 }

@@ -1,47 +1,86 @@
-//! The path of a known key: read without a lock, decide, and lock only to write.
+//! The path of known keys: read without a lock, decide, and lock only to write.
 
 use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
 
 use super::bucket::{Bucket, Entry};
 use super::platform::pause;
 use super::segment::{Segment, home, reach};
 use super::table::{Table, fingerprint};
-use crate::store::{Counter, Decision};
+use super::transaction::Part;
+use crate::store::{Counter, CounterReply, Operation, Replies, Reply};
 
 /// After this many lost races, a call queues at the mutex.
 const ATTEMPTS: u32 = 8;
 
-/// A denial this close to passing may only mean that a thread with a later time got in first.
+/// A refusal this close to passing may only mean that a thread with a later time got in first.
 const CLOSE_CALL: u64 = 50;
 
-/// What the quick path decided.
-pub(crate) struct Quick<const N: usize> {
-    pub(crate) now: u64,
-    pub(crate) admitted: bool,
-    pub(crate) decisions: [Decision; N],
-}
-
-/// Why it decided nothing.
-pub(crate) enum Miss {
+/// Why the quick path decided nothing.
+pub(super) enum Miss {
     /// A counter has no entry.
     Unknown,
-    /// The key is held, or too large for its entry.
+    /// A state is too large for its entry.
     Unusual,
     /// Another thread got in the way.
     Raced,
 }
 
+/// Where an entry was, and its bucket's version at the time.
 #[derive(Clone, Copy)]
-struct Sighting<'a> {
+struct SlotRef<'a> {
     bucket: &'a Bucket,
     slot: usize,
     version: u64,
 }
 
+/// A cost on one counter of one caller.
+pub(super) struct Spend<'a> {
+    segment: &'a Segment,
+    fingerprint: u64,
+    counter: &'a Counter,
+    cost: u64,
+    now: u64,
+    found: SlotRef<'a>,
+    until_before: u64,
+    after: Entry,
+    pub(super) reply: CounterReply,
+}
+
+impl<'a> Spend<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        segment: &'a Segment,
+        caller: u64,
+        counter: &'a Counter,
+        cost: u64,
+        now: u64,
+    ) -> Self {
+        Self {
+            segment,
+            fingerprint: fingerprint(caller, counter.id),
+            counter,
+            cost,
+            now,
+            found: SlotRef { bucket: &segment.buckets[0], slot: 0, version: 0 },
+            until_before: 0,
+            after: Entry::default(),
+            reply: CounterReply::default(),
+        }
+    }
+
+    /// When to retry, if this counter refuses; else 0.
+    #[inline(always)]
+    fn retry_at(&self) -> u64 {
+        if self.counter.shadow { 0 } else { self.reply.retry_at }
+    }
+}
+
 impl Segment {
     /// May miss an entry that is being moved, which only sends the call to the mutex.
     #[inline(always)]
-    fn sight(&self, fingerprint: u64) -> Result<Sighting<'_>, Miss> {
+    fn find(&self, fingerprint: u64) -> Result<SlotRef<'_>, Miss> {
         let mut bucket = &self.buckets[home(fingerprint)];
         let mut version = bucket.version();
         let mut slot = bucket.find(fingerprint);
@@ -50,7 +89,7 @@ impl Segment {
             version = bucket.version();
             slot = bucket.find(fingerprint);
         }
-        Ok(Sighting { bucket, slot: slot.ok_or(Miss::Raced)?, version })
+        Ok(SlotRef { bucket, slot: slot.ok_or(Miss::Raced)?, version })
     }
 
     #[inline(never)]
@@ -70,74 +109,90 @@ impl Segment {
 }
 
 impl Table {
-    /// Tries until the call is decided, or belongs under the mutex.
+    /// Finds the caller's segment, and starts to load its entries while the clock is read.
     #[inline(always)]
-    pub(super) fn spend_quickly<const N: usize>(
-        &self,
-        caller: u64,
-        counters: &[Counter; N],
-        cost: u64,
-        clock: impl Fn() -> u64 + Copy,
-    ) -> Option<Quick<N>> {
-        for attempt in 0..ATTEMPTS {
-            match self.try_spend(caller, counters, cost, clock, attempt > 0) {
-                Ok(quick) => return Some(quick),
-                Err(Miss::Unknown) => return self.spend_as_newcomer(caller, counters, cost, clock),
-                Err(Miss::Unusual) => break,
-                Err(Miss::Raced) => pause(attempt),
-            }
-        }
-        None
-    }
-
-    /// The loops here are plain ones, since iterators of arrays cost this path a third of its speed.
-    #[inline(always)]
-    pub(super) fn try_spend<const N: usize>(
-        &self,
-        caller: u64,
-        counters: &[Counter; N],
-        cost: u64,
-        clock: impl Fn() -> u64,
-        trust_close_calls: bool,
-    ) -> Result<Quick<N>, Miss> {
+    pub(super) fn prefetch(&self, caller: u64, counters: &[Counter]) -> &Segment {
         let segment = self.segment(caller);
         for counter in counters {
             segment.buckets[home(fingerprint(caller, counter.id))].prefetch();
         }
-        let now = clock();
-        if now < self.held_until.load(Relaxed) && now < segment.held_until.load(Relaxed) {
-            return Err(Miss::Unusual);
-        }
-
-        let mut sightings = [Sighting { bucket: &segment.buckets[0], slot: 0, version: 0 }; N];
-        let (mut before, mut after) = ([Entry::default(); N], [Entry::default(); N]);
-        let (mut decisions, mut retry_at) = ([Decision::default(); N], 0);
-        for i in 0..N {
-            let Sighting { bucket, slot, version } =
-                segment.sight(fingerprint(caller, counters[i].id))?;
-            (sightings[i], before[i]) = (Sighting { bucket, slot, version }, bucket.entry(slot));
-            (decisions[i], after[i]) =
-                spend(&counters[i], before[i], cost, now).ok_or(Miss::Unusual)?;
-            retry_at = retry_at.max(if counters[i].shadow { 0 } else { decisions[i].retry_at });
-        }
-        if retry_at == 0 {
-            return commit(&sightings, &after)
-                .then_some(Quick { now, admitted: true, decisions })
-                .ok_or(Miss::Raced);
-        }
-
-        for i in 0..N {
-            if !sightings[i].bucket.is_still(sightings[i].version) {
-                return Err(Miss::Raced);
-            }
-            if decisions[i].retry_at == 0 {
-                decisions[i].used -= cost;
-                decisions[i].until = before[i].until().max(now);
-            }
-        }
-        let is_sure = trust_close_calls || retry_at - now > CLOSE_CALL;
-        is_sure.then_some(Quick { now, admitted: false, decisions }).ok_or(Miss::Raced)
+        segment
     }
+
+    /// Whether any caller in the segment may have extras, such as a block.
+    #[inline(always)]
+    pub(super) fn may_have_extras(&self, segment: &Segment, now: u64) -> bool {
+        now < self.extras_until.load(Relaxed) && now < segment.extras_until.load(Relaxed)
+    }
+}
+
+/// Decides a request that only spends, on keys that have no extras to consult. `None` leaves it to a transaction.
+pub(super) fn apply_all(parts: &[Part<'_>], clock: impl Fn(usize) -> u64) -> Option<Replies> {
+    for attempt in 0..ATTEMPTS {
+        let (mut spends, mut times) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
+        let mut locks_out = false;
+        for (index, &Part { table, caller, counters, operation }) in parts.iter().enumerate() {
+            let segment = table.prefetch(caller, counters);
+            let now = clock(index);
+            match operation {
+                _ if table.may_have_extras(segment, now) => return None,
+                Operation::CheckBlock | Operation::Reserve { lockout: None, .. } => {}
+                Operation::Spend { lockout, .. } => locks_out |= lockout.is_some(),
+                _ => return None,
+            }
+            let spend = |counter| Spend::new(segment, caller, counter, operation.cost(), now);
+            spends.extend(counters.iter().map(spend));
+            times.push(now);
+        }
+        match try_spend(&mut spends, attempt > 0) {
+            Ok(all_fit) if all_fit || !locks_out => {
+                return Some(replies(parts, &times, &spends, all_fit));
+            }
+            Err(Miss::Raced) => pause(attempt),
+            _ => break,
+        }
+    }
+    None
+}
+
+fn replies(parts: &[Part<'_>], times: &[u64], mut spends: &[Spend<'_>], all_fit: bool) -> Replies {
+    let mut replies = Replies::new();
+    for (part, &now) in parts.iter().zip(times) {
+        let own = spends.split_off(..part.counters.len()).unwrap_or_default();
+        let fits_at = own.iter().map(Spend::retry_at).fold(now, u64::max);
+        let mut reply = Reply::new(now, fits_at, own.iter().map(|spend| spend.reply));
+        reply.is_spent = all_fit && !part.operation.is_read_only();
+        replies.push(Ok(reply));
+    }
+    replies
+}
+
+/// Makes every spend if they all fit, and otherwise none, and returns which.
+#[inline(always)]
+pub(super) fn try_spend(spends: &mut [Spend<'_>], trusts_close_calls: bool) -> Result<bool, Miss> {
+    let mut wait = 0;
+    for one in &mut *spends {
+        one.found = one.segment.find(one.fingerprint)?;
+        let before = one.found.bucket.entry(one.found.slot);
+        (one.reply, one.after) =
+            spend(one.counter, before, one.cost, one.now).ok_or(Miss::Unusual)?;
+        one.until_before = before.until();
+        wait = wait.max(one.retry_at().saturating_sub(one.now));
+    }
+    if wait == 0 {
+        return commit(spends).map(|()| true);
+    }
+
+    for one in spends {
+        if !one.found.bucket.is_still(one.found.version) {
+            return Err(Miss::Raced);
+        }
+        if one.reply.retry_at == 0 {
+            one.reply.used -= one.cost;
+            one.reply.until = one.until_before.max(one.now);
+        }
+    }
+    if trusts_close_calls || wait > CLOSE_CALL { Ok(false) } else { Err(Miss::Raced) }
 }
 
 /// What one counter would decide alone, and its entry afterwards, unless either entry is spilled.
@@ -147,40 +202,48 @@ pub(super) fn spend(
     entry: Entry,
     cost: u64,
     now: u64,
-) -> Option<(Decision, Entry)> {
+) -> Option<(CounterReply, Entry)> {
     if entry.is_spilled() {
         return None;
     }
     let mut state = entry.state();
     let (used, retry_at) = counter.rule.spend_in_place(&mut state, cost, now)?;
     let after = if retry_at == 0 { Entry::packed(&state, counter.weight(used))? } else { entry };
-    Some((Decision { used, until: state.until.max(now), retry_at }, after))
+    Some((CounterReply { used, until: state.until.max(now), retry_at, refunded: 0 }, after))
 }
 
-/// Writes every entry if no bucket has changed since it was sighted, and otherwise none.
+/// Writes every entry if no bucket has changed since it was read, and otherwise none.
 #[inline(always)]
-fn commit<const N: usize>(sightings: &[Sighting<'_>; N], entries: &[Entry; N]) -> bool {
-    // Two counters may share a bucket. The first sighting has the older version, and speaks for both.
-    let mut is_first = [true; N];
-    let mut locked = 0;
-    while locked < N {
-        let seen = sightings[locked];
-        for earlier in &sightings[..locked] {
-            is_first[locked] &= !std::ptr::eq(earlier.bucket, seen.bucket);
+fn commit(spends: &[Spend<'_>]) -> Result<(), Miss> {
+    // Two entries may share a bucket. The first has the older version, and speaks for both.
+    let sharers = |index: usize| {
+        let own = spends[index].found;
+        spends[..index]
+            .iter()
+            .map(|other| other.found)
+            .filter(move |other| std::ptr::eq(other.bucket, own.bucket))
+    };
+    let (mut locked, mut result) = (0, Ok(()));
+    while locked < spends.len() && result.is_ok() {
+        let own = spends[locked].found;
+        if sharers(locked).any(|other| other.slot == own.slot) {
+            // The same counter is charged twice, and the second charge has not seen the first.
+            result = Err(Miss::Unusual);
+        } else if sharers(locked).next().is_none() && !own.bucket.try_lock(own.version) {
+            result = Err(Miss::Raced);
+        } else {
+            locked += 1;
         }
-        if is_first[locked] && !seen.bucket.try_lock(seen.version) {
-            break;
-        }
-        locked += 1;
     }
     // Backwards, so that a shared bucket is unlocked after both writes.
-    for i in (0..N).rev() {
-        if locked == N {
-            sightings[i].bucket.update(sightings[i].slot, entries[i]);
+    for index in (0..locked).rev() {
+        let SlotRef { bucket, slot, version } = spends[index].found;
+        if result.is_ok() {
+            bucket.update(slot, spends[index].after);
         }
-        if i < locked && is_first[i] {
-            sightings[i].bucket.unlock_from(sightings[i].version);
+        if sharers(index).next().is_none() {
+            bucket.unlock_from(version);
         }
     }
-    locked == N
+    result
 }

@@ -7,6 +7,7 @@ use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::bucket::{Bucket, Entry, VACANT};
+use super::extras::Extras;
 use super::platform::{AtomicU64, BUCKETS, Mutex, MutexGuard, REACH, SLOTS};
 use crate::strategy::State;
 
@@ -15,8 +16,8 @@ pub(super) type Place = usize;
 
 pub(super) struct Segment {
     pub(super) buckets: [Bucket; BUCKETS],
-    /// The latest end of any hold that was ever here, or 0. Until then, the quick path stands aside.
-    pub(super) held_until: AtomicU64,
+    /// The latest expiry of any extras that were ever here. Until then, the quick path stands aside.
+    pub(super) extras_until: AtomicU64,
     layout: Mutex<Layout>,
 }
 
@@ -26,6 +27,7 @@ pub(super) struct Layout {
     id: usize,
     depth: u32,
     spilled: BTreeMap<u64, State>,
+    extras: Extras,
 }
 
 #[inline(always)]
@@ -52,7 +54,7 @@ pub(super) fn spilled_bytes(state: &State) -> usize {
 impl Segment {
     pub(super) fn new() -> Box<Self> {
         let buckets = std::array::from_fn(|_| Bucket::default());
-        Box::new(Self { buckets, held_until: AtomicU64::new(0), layout: Mutex::default() })
+        Box::new(Self { buckets, extras_until: AtomicU64::new(0), layout: Mutex::default() })
     }
 
     pub(super) fn lock(&self) -> Locked<'_> {
@@ -94,7 +96,7 @@ impl Locked<'_> {
     }
 
     /// Keeps the quick path off this place until the segment is unlocked.
-    pub(super) fn hold(&mut self, place: Place) {
+    pub(super) fn lock_bucket(&mut self, place: Place) {
         let index = place / SLOTS;
         if self.buckets & 1 << index == 0 {
             self.segment.buckets[index].lock();
@@ -102,7 +104,7 @@ impl Locked<'_> {
         }
     }
 
-    /// Holds the place in reach that has the least to lose, and returns its worth too.
+    /// Locks the place in reach that has the least to lose, and returns its worth too.
     #[inline]
     pub(super) fn claim(
         &mut self,
@@ -124,7 +126,7 @@ impl Locked<'_> {
                 }
             }
             let place = place?;
-            self.hold(place);
+            self.lock_bucket(place);
             // Its owner may have spent since the search.
             if self.entry(place).worth(now) == worth {
                 return Some((place, worth));
@@ -140,13 +142,17 @@ impl Locked<'_> {
         self.segment.buckets[place / SLOTS].entry(place % SLOTS)
     }
 
-    /// Writes to a place that is held.
+    /// Writes to a place whose bucket is locked.
     pub(super) fn put(&mut self, place: Place, fingerprint: u64, entry: Entry) {
         self.segment.buckets[place / SLOTS].put(place % SLOTS, fingerprint, entry);
     }
 
     pub(super) fn spilled(&mut self) -> &mut BTreeMap<u64, State> {
         &mut self.layout.spilled
+    }
+
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        &mut self.layout.extras
     }
 
     /// Moves half of the entries to a new segment.
@@ -156,10 +162,11 @@ impl Locked<'_> {
         other.layout.id = self.sibling();
         self.layout.depth += 1;
         other.layout.depth = self.layout.depth;
-        sibling.held_until.store(self.segment.held_until.load(Relaxed), Relaxed);
+        sibling.extras_until.store(self.segment.extras_until.load(Relaxed), Relaxed);
+        other.layout.extras = self.layout.extras.split_off(|caller| other.owns(caller));
 
         for place in 0..BUCKETS * SLOTS {
-            self.hold(place);
+            self.lock_bucket(place);
             let fingerprint = self.fingerprint(place);
             if fingerprint != VACANT && other.owns(fingerprint) {
                 other.put(place, fingerprint, self.entry(place));
@@ -211,19 +218,21 @@ impl Locked<'_> {
         let place =
             self.find(fingerprint).filter(|place| self.entry(*place).worth(now) == worth)?;
         let state = self.spilled().remove(&fingerprint)?;
-        self.hold(place);
+        self.lock_bucket(place);
         self.put(place, fingerprint, Entry::default());
         Some(spilled_bytes(&state))
     }
 
     /// Forgets everything, and returns the bytes that this frees.
+    #[cfg(feature = "testing")]
     pub(super) fn clear(&mut self) -> usize {
         for place in 0..BUCKETS * SLOTS {
-            self.hold(place);
+            self.lock_bucket(place);
             self.put(place, VACANT, Entry::default());
         }
-        self.segment.held_until.store(0, Relaxed);
-        std::mem::take(self.spilled()).values().map(spilled_bytes).sum()
+        self.segment.extras_until.store(0, Relaxed);
+        let spilled: usize = std::mem::take(self.spilled()).values().map(spilled_bytes).sum();
+        spilled + std::mem::take(self.extras()).bytes()
     }
 }
 

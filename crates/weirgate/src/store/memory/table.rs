@@ -22,7 +22,7 @@ pub(super) struct Table {
     /// Covers the id of every segment.
     mask: AtomicUsize,
     /// The latest of the segments' own, which spares most calls a look at theirs.
-    pub(super) held_until: AtomicU64,
+    pub(super) extras_until: AtomicU64,
     cap: usize,
     ledger: Ledger,
 }
@@ -50,7 +50,7 @@ impl Table {
         let table = Self {
             pages,
             mask: AtomicUsize::new(0),
-            held_until: AtomicU64::new(0),
+            extras_until: AtomicU64::new(0),
             cap,
             ledger: Ledger::default(),
         };
@@ -105,6 +105,10 @@ impl Table {
         }
     }
 
+    pub(super) fn is_over_cap(&self) -> bool {
+        self.bytes() > self.cap
+    }
+
     pub(super) fn can_grow(&self, locked: &Locked<'_>) -> bool {
         // An eighth is left for spilled states, so that a flood of plain keys cannot starve them.
         let has_room = self.bytes() + SEGMENT_BYTES <= self.cap - self.cap / 8;
@@ -125,16 +129,16 @@ impl Table {
         self.mask.fetch_max((id + 1).next_power_of_two() - 1, Release);
     }
 
-    /// Forgets spilled states until the table is back under its cap: each time, the cheapest that a few
+    /// Forgets large states until the table is back under its cap: each time, the cheapest that a few
     /// segments offer. The work is bounded so that no call stalls, and the next call carries on.
     pub(super) fn shed(&self, now: u64, is_spared: impl Fn(u64) -> bool) {
         let mut segments =
             (0..512).map(|_| self.segment(self.ledger.next_to_shed.fetch_add(1, Relaxed) as u64));
-        while self.bytes() > self.cap {
+        while self.is_over_cap() {
             let offers = segments
                 .by_ref()
                 .filter_map(|segment| segment.lock().cheapest_spilled(now, &is_spared));
-            let Some((worth, fingerprint)) = offers.take(4).min() else { return };
+            let Some((worth, fingerprint)) = offers.take(4).min() else { break };
             if let Some(bytes) = self.lock(fingerprint).shed(fingerprint, worth, now) {
                 self.free_bytes(bytes);
                 if worth > 0 {
@@ -144,6 +148,7 @@ impl Table {
         }
     }
 
+    #[cfg(feature = "testing")]
     pub(super) fn clear(&self) {
         for segment in (0..=self.mask.load(Acquire)).filter_map(|id| self.get(id)) {
             self.free_bytes(segment.lock().clear());

@@ -1,176 +1,241 @@
-//! The path for everything else: one caller's states, changed together under the segment's mutex.
+//! The path for everything else: the states of a request's callers, changed under their segments' mutexes.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::bucket::{Entry, VACANT};
+use super::bucket::Entry;
+use super::extras::extras_bytes;
 use super::segment::{Locked, Place, spilled_bytes};
 use super::table::{Table, fingerprint};
-use crate::store::Counter;
-use crate::store::counter::FULL_WEIGHT;
+use crate::store::apply::CallerState;
+use crate::store::{Counter, Operation, Record};
 use crate::strategy::State;
 
-/// Which states a change may create. Those that exist can always be changed.
+/// One operation on one caller's counters.
 #[derive(Clone, Copy)]
-pub(super) struct Access {
-    pub(super) counters: bool,
-    pub(super) hold: bool,
+pub(super) struct Part<'a> {
+    pub(super) table: &'a Table,
+    pub(super) caller: u64,
+    pub(super) counters: &'a [Counter],
+    pub(super) operation: &'a Operation,
 }
 
-/// Where a state is, or will be if it is created.
-#[derive(Clone, Copy)]
-struct Seat {
-    fingerprint: u64,
-    place: Option<Place>,
-    exists: bool,
-}
+impl Part<'_> {
+    fn fingerprints(&self) -> impl Iterator<Item = u64> {
+        self.counters.iter().map(|counter| fingerprint(self.caller, counter.id))
+    }
 
-/// The hold's seat, then each counter's.
-type Seats = SmallVec<[Seat; 4]>;
-
-impl Table {
-    pub(super) fn transact<R>(
-        &self,
-        caller: u64,
-        hold: u64,
-        counters: &[Counter],
-        access: Access,
-        clock: impl Fn() -> u64,
-        change: impl FnOnce(&mut State, &mut [State], u64) -> R,
-    ) -> R {
-        let ids = || std::iter::once(hold).chain(counters.iter().map(|counter| counter.id));
-        let mut seats = Seats::new();
-        let (mut locked, now) = loop {
-            let mut locked = self.lock(caller);
-            seats.clear();
-            seats.extend(ids().map(|id| Seat {
-                fingerprint: fingerprint(caller, id),
-                place: None,
-                exists: false,
-            }));
-            if let Some(now) = self.take_seats(&mut locked, &mut seats, access, &clock) {
-                break (locked, now);
-            }
-        };
-
-        let mut bytes = Bytes::default();
-        let mut states: SmallVec<[State; 4]> =
-            seats.iter().map(|seat| load(&mut locked, seat, &mut bytes)).collect();
-        let (hold, counts) = states.split_at_mut(1);
-        let result = change(&mut hold[0], counts, now);
-
-        if hold[0].major > locked.segment.held_until.load(Relaxed) {
-            locked.segment.held_until.store(hold[0].major, Relaxed);
-            self.held_until.fetch_max(hold[0].major, Relaxed);
+    fn may_create_counts(&self) -> bool {
+        match *self.operation {
+            Operation::Settle { charged, actual, .. } => actual > charged,
+            Operation::Leave { .. } | Operation::Reset | Operation::Block { .. } => false,
+            _ => !self.operation.is_read_only(),
         }
-        for (index, (seat, state)) in seats.iter().zip(&mut states).enumerate() {
-            let Some(place) = seat.place else { continue };
-            if seat.exists || now < state.until {
-                let weight = match index.checked_sub(1).map(|index| &counters[index]) {
-                    Some(counter) => counter.weight(counter.rule.used(state, now)),
-                    None => FULL_WEIGHT,
-                };
-                if !seat.exists {
-                    self.evict(&mut locked, place, now, &mut bytes);
+    }
+}
+
+/// What a transaction has locked for one part.
+struct Locks {
+    /// A position among the transaction's segments.
+    segment: usize,
+    /// Where each count is, or will be if it is created.
+    places: SmallVec<[Option<Place>; 2]>,
+    now: u64,
+}
+
+/// Keeps every other thread off the states of its parts while it lives.
+pub(super) struct Transaction<'a> {
+    parts: &'a [Part<'a>],
+    segments: SmallVec<[Locked<'a>; 2]>,
+    locks: SmallVec<[Locks; 2]>,
+}
+
+impl<'a> Transaction<'a> {
+    pub(super) fn begin(parts: &'a [Part<'a>], clock: impl Fn(usize) -> u64) -> Self {
+        let mut transaction = Self { parts, segments: SmallVec::new(), locks: SmallVec::new() };
+        while transaction.try_lock(&clock).is_none() {
+            transaction.segments.clear();
+            transaction.locks.clear();
+        }
+        transaction
+    }
+
+    /// `None` if a segment was split meanwhile, or had to be.
+    fn try_lock(&mut self, clock: impl Fn(usize) -> u64) -> Option<()> {
+        let wanted: SmallVec<[_; 2]> =
+            self.parts.iter().map(|part| part.table.segment(part.caller)).collect();
+        // In the order of their addresses, so that two transactions cannot wait for each other.
+        let mut distinct = wanted.clone();
+        distinct.sort_unstable_by_key(|segment| std::ptr::from_ref(*segment));
+        distinct.dedup_by_key(|segment| std::ptr::from_ref(*segment));
+        self.segments.extend(distinct.iter().map(|segment| segment.lock()));
+
+        for (part, own) in self.parts.iter().zip(wanted) {
+            let segment = distinct.iter().position(|other| std::ptr::eq(*other, own))?;
+            let locked =
+                Some(&mut self.segments[segment]).filter(|locked| locked.owns(part.caller))?;
+            let places: SmallVec<[_; 2]> =
+                part.fingerprints().map(|own| locked.find(own)).collect();
+            places.iter().flatten().for_each(|place| locked.lock_bucket(*place));
+            self.locks.push(Locks { segment, places, now: 0 });
+        }
+        for (index, part) in self.parts.iter().enumerate() {
+            // Read under the locks, so that no write to these states had a later time.
+            self.locks[index].now = clock(index);
+            for (counter, fingerprint) in part.fingerprints().enumerate() {
+                if part.may_create_counts() && self.locks[index].places[counter].is_none() {
+                    self.locks[index].places[counter] = self.claim(index, fingerprint)?;
                 }
-                save(
-                    &mut locked,
-                    place,
-                    seat.fingerprint,
-                    std::mem::take(state),
-                    weight,
-                    &mut bytes,
-                );
-            } else if index > 0 && locked.fingerprint(place) == VACANT {
-                // A search ends at a vacant slot, and a seat claimed after this one may lie past it.
-                locked.put(place, seat.fingerprint, Entry::default());
             }
         }
+        Some(())
+    }
 
-        if bytes.saved < bytes.freed {
-            self.free_bytes(bytes.freed - bytes.saved);
-        } else if bytes.saved > bytes.freed {
-            self.add_bytes(bytes.saved - bytes.freed);
-            drop(locked);
-            self.shed(now, |fingerprint| seats.iter().any(|seat| seat.fingerprint == fingerprint));
+    /// Finds a place for a new count. The outer `None` means that the segment was split to make room.
+    fn claim(&mut self, index: usize, fingerprint: u64) -> Option<Option<Place>> {
+        let (table, Locks { segment, now, .. }) = (self.parts[index].table, &self.locks[index]);
+        let locked = &mut self.segments[*segment];
+        // An earlier part may be on the same key.
+        if let Some(place) = locked.find(fingerprint) {
+            return Some(Some(place));
+        }
+        let neighbours = self.locks.iter().filter(|other| other.segment == *segment);
+        let is_taken = |place| neighbours.clone().any(|other| other.places.contains(&Some(place)));
+        match locked.claim(fingerprint, *now, is_taken) {
+            // Filled at once, since a search ends at a vacant slot, and the next claim may lie past it.
+            Some((place, 0)) => {
+                table.evict(locked, place, *now);
+                locked.put(place, fingerprint, Entry::default());
+                Some(Some(place))
+            }
+            _ if table.can_grow(locked) => {
+                table.grow(locked);
+                None
+            }
+            claim => Some(claim.map(|(place, _)| place)),
+        }
+    }
+
+    /// Loads one part's states, lets `change` at them, and saves them.
+    pub(super) fn change<R>(
+        &mut self,
+        index: usize,
+        change: impl FnOnce(&mut CallerState<'_>) -> R,
+    ) -> R {
+        let (part, Locks { segment, places, now }) = (&self.parts[index], &self.locks[index]);
+        let (locked, now) = (&mut self.segments[*segment], *now);
+
+        let mut counts: SmallVec<[State; 2]> =
+            part.fingerprints().map(|fingerprint| load(locked, fingerprint)).collect();
+        let mut extras = locked.extras().take(part.caller);
+        let is_spilled = |state: &&State| Entry::packed(state, 0).is_none();
+        let bytes = |counts: &[State], extras: &Record| {
+            counts.iter().filter(is_spilled).map(spilled_bytes).sum::<usize>()
+                + extras_bytes(extras)
+        };
+        let bytes_before = bytes(&counts, &extras);
+        let had_extras = extras.expires() > 0;
+
+        let counters = part.counters;
+        let result =
+            change(&mut CallerState { counters, counts: &mut counts, extras: &mut extras, now });
+
+        let mut bytes_after = extras_bytes(&extras);
+        for (((counter, fingerprint), place), state) in
+            counters.iter().zip(part.fingerprints()).zip(places).zip(counts)
+        {
+            let existing = locked.find(fingerprint);
+            let Some(place) = existing.or(place.filter(|_| now < state.until)) else { continue };
+            if existing.is_none() {
+                part.table.evict(locked, place, now);
+            }
+            let entry = Entry::new(&state, counter.weight(counter.rule.used(&state, now)));
+            locked.put(place, fingerprint, entry);
+            if entry.is_spilled() {
+                bytes_after += spilled_bytes(&state);
+                locked.spilled().insert(fingerprint, state);
+            }
+        }
+        if bytes_after > bytes_before {
+            part.table.add_bytes(bytes_after - bytes_before);
+        } else if bytes_after < bytes_before {
+            part.table.free_bytes(bytes_before - bytes_after);
+        }
+        if extras.expires() > 0 {
+            part.table.save_extras(locked, part.caller, extras, !had_extras, now);
         }
         result
     }
+}
 
-    /// Holds every seat and returns the time, or `None` if the segment had to be split first.
-    fn take_seats(
-        &self,
-        locked: &mut Locked<'_>,
-        seats: &mut Seats,
-        access: Access,
-        clock: impl Fn() -> u64,
-    ) -> Option<u64> {
-        let never_held = locked.segment.held_until.load(Relaxed) == 0;
-        for seat in seats.iter_mut().skip(never_held.into()) {
-            seat.place = locked.find(seat.fingerprint);
-            seat.exists = seat.place.is_some();
-            seat.place.into_iter().for_each(|place| locked.hold(place));
-        }
-        // Read under the locks, so that no write to these states had a later time.
-        let now = clock();
-        // The hold claims last, as it is the likeliest to go unused.
-        for index in (0..seats.len()).rev() {
-            let may_create = if index == 0 { access.hold } else { access.counters };
-            if may_create && !seats[index].exists {
-                let is_taken = |place| seats.iter().any(|seat| seat.place == Some(place));
-                let claim = locked.claim(seats[index].fingerprint, now, is_taken);
-                if claim.is_none_or(|(_, worth)| worth > 0) && self.can_grow(locked) {
-                    self.grow(locked);
-                    return None;
-                }
-                seats[index].place = claim.map(|(place, _)| place);
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        self.segments.clear();
+        let is_own = |fingerprint| {
+            self.parts.iter().flat_map(Part::fingerprints).any(|own| own == fingerprint)
+        };
+        for (part, locks) in self.parts.iter().zip(&self.locks) {
+            if part.table.is_over_cap() {
+                part.table.shed(locks.now, is_own);
+                part.table.shed_extras(part.caller);
             }
         }
-        Some(now)
     }
+}
 
-    fn evict(&self, locked: &mut Locked<'_>, place: Place, now: u64, bytes: &mut Bytes) {
+impl Table {
+    /// Accounts for the loss of the entry at a place that is about to be overwritten.
+    fn evict(&self, locked: &mut Locked<'_>, place: Place, now: u64) {
         let (fingerprint, entry) = (locked.fingerprint(place), locked.entry(place));
         if entry.is_spilled() {
-            bytes.freed += locked.spilled().remove(&fingerprint).as_ref().map_or(0, spilled_bytes);
+            self.free_bytes(
+                locked.spilled().remove(&fingerprint).as_ref().map_or(0, spilled_bytes),
+            );
         }
         if entry.worth(now) > 0 {
             self.count_drop();
         }
     }
-}
 
-#[derive(Default)]
-struct Bytes {
-    freed: usize,
-    saved: usize,
-}
-
-fn load(locked: &mut Locked<'_>, seat: &Seat, bytes: &mut Bytes) -> State {
-    let Some(entry) = seat.place.filter(|_| seat.exists).map(|place| locked.entry(place)) else {
-        return State::default();
-    };
-    if !entry.is_spilled() {
-        return entry.state();
+    fn save_extras(
+        &self,
+        locked: &mut Locked<'_>,
+        caller: u64,
+        extras: Record,
+        is_new: bool,
+        now: u64,
+    ) {
+        if extras.expires() > locked.segment.extras_until.load(Relaxed) {
+            locked.segment.extras_until.store(extras.expires(), Relaxed);
+            self.extras_until.fetch_max(extras.expires(), Relaxed);
+        }
+        locked.extras().put(caller, extras);
+        // Each new record clears away up to two that have expired, so they cannot pile up.
+        for _ in 0..if is_new { 2 } else { 0 } {
+            let expired = locked.extras().evict_near(caller, now);
+            self.free_bytes(expired.as_ref().map_or(0, extras_bytes));
+        }
     }
-    let state = locked.spilled().remove(&seat.fingerprint).unwrap_or_default();
-    bytes.freed += spilled_bytes(&state);
-    state
+
+    /// The last resort at the cap, once no count is left to forget.
+    fn shed_extras(&self, caller: u64) {
+        let mut locked = self.lock(caller);
+        while self.is_over_cap()
+            && let Some(record) = locked.extras().evict_near(caller, u64::MAX)
+        {
+            self.free_bytes(extras_bytes(&record));
+            self.count_drop();
+        }
+    }
 }
 
-fn save(
-    locked: &mut Locked<'_>,
-    place: Place,
-    fingerprint: u64,
-    state: State,
-    weight: u64,
-    bytes: &mut Bytes,
-) {
-    let entry = Entry::new(&state, weight);
-    locked.put(place, fingerprint, entry);
-    if entry.is_spilled() {
-        bytes.saved += spilled_bytes(&state);
-        locked.spilled().insert(fingerprint, state);
+fn load(locked: &mut Locked<'_>, fingerprint: u64) -> State {
+    match locked.find(fingerprint).map(|place| locked.entry(place)) {
+        Some(entry) if entry.is_spilled() => {
+            locked.spilled().remove(&fingerprint).unwrap_or_default()
+        }
+        Some(entry) => entry.state(),
+        None => State::default(),
     }
 }

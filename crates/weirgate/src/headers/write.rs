@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use super::{Usage, Verdict, seconds};
-use crate::headers::{
+use super::{
     COMBINED, FieldMap, Headers, LEGACY_LIMIT, LEGACY_REMAINING, LEGACY_RESET, LIMIT, POLICY,
     REMAINING, RESET, RETRY_AFTER, STRUCTURED, number,
 };
 use crate::name::push_quoted;
+use crate::verdict::{Usage, Verdict, seconds};
 
 impl Verdict {
     /// This verdict's response fields, with names in lower case. `Retry-After` is among them if the call

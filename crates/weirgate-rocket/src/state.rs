@@ -12,12 +12,14 @@ use weirgate::gate::{Admission, Gate, Pass, Permits};
 use crate::Rocket;
 
 #[derive(Default)]
-pub(crate) struct Passage {
+pub(crate) struct RequestState {
     /// The latest pass, and those before it.
     pub(crate) pass: Option<Pass<Rocket>>,
     pub(crate) outer: Vec<Pass<Rocket>>,
     pub(crate) admission: Option<Admission<Rocket>>,
     pub(crate) refusal: Option<Refusal>,
+    /// Whether the response is a refusal, so that the passes give their charges back.
+    pub(crate) is_refused: bool,
     /// Set from when a fairing refuses until the request is turned away, which another fairing can prevent.
     pub(crate) is_turning_away: bool,
     /// The guards that have let it in. They run again on a forward, and when HEAD is retried as GET.
@@ -26,32 +28,40 @@ pub(crate) struct Passage {
     pub(crate) permits: Vec<Permits>,
 }
 
-impl Passage {
+impl RequestState {
     pub(crate) fn of<'a>(request: &'a Request<'_>) -> &'a Mutex<Self> {
         request.local_cache(Mutex::default)
     }
+
+    /// Takes what is still to be applied to the response.
+    pub(crate) fn take_decisions(&mut self) -> Self {
+        let (refusal, pass, outer) =
+            (self.refusal.take(), self.pass.take(), std::mem::take(&mut self.outer));
+        let Self { is_refused, is_turning_away, .. } = *self;
+        Self { refusal, pass, outer, is_refused, is_turning_away, ..Self::default() }
+    }
 }
 
-pub(crate) fn lock(passage: &Mutex<Passage>) -> MutexGuard<'_, Passage> {
-    passage.lock().unwrap_or_else(PoisonError::into_inner)
+pub(crate) fn lock(state: &Mutex<RequestState>) -> MutexGuard<'_, RequestState> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Takes a request through a gate, unless another has refused it. The error is the refusal's status.
 pub(crate) async fn pass_through(
     gate: &Gate<Rocket>,
     request: &Request<'_>,
-    passage: &Mutex<Passage>,
+    state: &Mutex<RequestState>,
 ) -> Result<(), u16> {
-    if let Some(refusal) = &lock(passage).refusal {
+    if let Some(refusal) = &lock(state).refusal {
         return Err(refusal.status_code());
     }
     let decision = gate.admit(request).await;
-    let passage = &mut *lock(passage);
-    let pass = decision.map_err(|refusal| passage.refusal.insert(refusal).status_code())?;
-    if let Some(admission) = gate.admission(&pass, || passage.admission.take()) {
-        passage.admission = Some(admission);
+    let state = &mut *lock(state);
+    let pass = decision.map_err(|refusal| state.refusal.insert(refusal).status_code())?;
+    if let Some(admission) = pass.admission(|| state.admission.take()) {
+        state.admission = Some(admission);
     }
-    passage.outer.extend(passage.pass.replace(pass));
+    state.outer.extend(state.pass.replace(pass));
     Ok(())
 }
 
@@ -65,5 +75,5 @@ pub(crate) async fn pass_through(
 /// }
 /// ```
 pub fn refusal(request: &Request<'_>) -> Option<Refusal> {
-    lock(Passage::of(request)).refusal.clone()
+    lock(RequestState::of(request)).refusal.clone()
 }

@@ -1,0 +1,273 @@
+//! The only code that spends: a request's charges are all made, or none is.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::part::Part;
+use super::run::{Answer, Ask, run, run_in_memory};
+use super::{AddressShare, Charge, Core, Event, Fail, Mode};
+use crate::headers::Headers;
+use crate::key::Key;
+use crate::name::Name;
+use crate::store::StoreError;
+use crate::task::{at_once, in_background, to_completion};
+use crate::verdict::{Style, Verdict};
+
+/// The charges of one request, as a [`Policy`](crate::gate::Policy) lists them.
+#[derive(Default)]
+pub struct Charges<'a>(SmallVec<[Part<'a>; 2]>);
+
+impl<'a> Charges<'a> {
+    /// Adds a charge.
+    #[inline]
+    pub fn push(&mut self, charge: Charge<'a>) {
+        let verdict = Verdict::free(charge.limits.core.style);
+        self.0.push(Part { charge, verdict, payment: None });
+    }
+
+    /// Decides, and returns `true`, if every charge is counted in this process.
+    #[inline]
+    pub(crate) fn decide_in_memory(&mut self) -> bool {
+        if self.iter().any(|charge| charge.limits.core.remote.is_some()) {
+            return false;
+        }
+        if !(self.0.len() == 1 && self.0[0].try_spend()) {
+            let answers = run_in_memory(&asks(&self.0, false));
+            record(&mut self.0, answers);
+            if self.is_refused() && self.is_paid() {
+                at_once(self.give_back());
+            }
+        }
+        true
+    }
+
+    /// Decides on any stores. Once begun, it finishes even if the caller goes away.
+    pub(crate) fn decide(self) -> impl Future<Output = Charges<'static>> + Send + use<> {
+        let mut charges = self.into_owned();
+        to_completion(async move {
+            charges.ask_stores().await;
+            charges
+        })
+    }
+
+    /// Charges that share a store travel together. After a refusal the rest only ask, to learn their waits.
+    pub(super) async fn ask_stores(&mut self) {
+        let mut is_refused = false;
+        for group in self.0.chunk_by_mut(|a, b| a.charge.travels_with(&b.charge)) {
+            match group[0].charge.leases() {
+                Some(leases) => match Box::pin(leases.spend(&group[0].charge)).await {
+                    Ok((verdict, lease)) => group[0].record_lease(verdict, lease),
+                    Err(answer) => group[0].record(answer),
+                },
+                None => {
+                    let answers = run(&asks(group, is_refused)).await;
+                    record(group, answers);
+                }
+            }
+            is_refused |= group.iter().any(|part| !part.verdict.allowed());
+        }
+        if is_refused && self.is_paid() {
+            Box::pin(self.give_back()).await;
+        }
+    }
+
+    async fn give_back(&mut self) {
+        for part in self.0.iter_mut().filter(|part| part.can_give_back()) {
+            let _ = part.settle(0).await;
+            part.verdict = part.verdict.clone().less_used(part.charge.cost);
+        }
+    }
+
+    /// Makes each charge come to `actual`, and returns where the keys then stand.
+    pub(crate) fn settle(self, actual: u64) -> impl Future<Output = Verdict> + Send + use<> {
+        let mut charges = self.into_owned();
+        to_completion(async move {
+            for part in charges.0.iter_mut().filter(|part| part.charge.mode != Mode::CheckBlock) {
+                if actual > 0 || part.can_give_back() {
+                    part.verdict = part.settle(actual).await;
+                }
+            }
+            charges.verdict()
+        })
+    }
+
+    /// Keeps every charge as it was made. A lockout may be waiting to hear that.
+    pub(crate) async fn confirm(&mut self) {
+        for part in self.0.iter_mut().filter(|part| part.is_unsettled()) {
+            let _ = part.settle(part.charge.cost).await;
+        }
+    }
+
+    /// The verdict on the whole request, in the style of the first charge that refused, or else of the main one.
+    pub(crate) fn verdict(&self) -> Verdict {
+        if let [only] = &*self.0 {
+            return only.verdict.clone();
+        }
+        let speaker = self.0.iter().find(|part| !part.verdict.allowed()).or(self.main_part());
+        let nameless = Style { name: Name::DEFAULT, headers: Headers::default() };
+        merged(speaker.map_or(nameless, |part| part.verdict.style), &self.0)
+    }
+
+    /// Tells each budget's observers, and `also`, what it decided. Returns the verdict on the whole request.
+    pub(crate) fn report(&self, mut also: impl FnMut(&Key<'_>, u64, &Verdict)) -> Verdict {
+        let whole = self.verdict();
+        for budget in self.0.chunk_by(|_, next| next.charge.is_for_address()) {
+            let refusing = budget.iter().find(|part| !part.verdict.allowed());
+            let Charge { limits, key, cost, mode } = &refusing.unwrap_or(&budget[0]).charge;
+            if *mode == Mode::CheckBlock
+                && (refusing.is_none() || self.is_refused_before(&budget[0]))
+            {
+                continue;
+            }
+            if refusing.is_some() || whole.allowed() {
+                let own = (budget.len() < self.0.len()).then(|| merged(limits.core.style, budget));
+                limits.report(key, *cost, own.as_ref().unwrap_or(&whole), false);
+                also(key, *cost, own.as_ref().unwrap_or(&whole));
+            } else if !limits.only_counts() {
+                limits.report(key, *cost, &whole, true);
+            }
+        }
+        whole
+    }
+
+    /// Refuses the request with no call to a store.
+    pub(crate) fn refuse(&mut self, verdict: impl FnOnce(Style) -> Verdict) {
+        if let Some(index) = self.main_index() {
+            self.0[index].verdict = verdict(self.0[index].verdict.style);
+        }
+    }
+
+    /// Applies the fail policy to a lookup that failed, and returns whether that refused the request.
+    pub(crate) fn fail_lookup(&mut self, error: &StoreError) -> bool {
+        let Some(Charge { limits, key, cost, .. }) = self.main() else { return false };
+        limits.core.reporter.tell(&Event::Failed { key, cost: *cost, error });
+        let is_closed = limits.core.fail == Fail::Closed;
+        self.refuse(|style| match is_closed {
+            true => Verdict::failed(style, Some(error.clone()), false),
+            false => Verdict::free(style).with_error(Some(error.clone())),
+        });
+        is_closed
+    }
+
+    /// The keys that the request is under way for. An address that has a limit of its own is not among them.
+    pub(crate) fn keys_in_flight(&self) -> SmallVec<[&Key<'a>; 2]> {
+        let mut keys = SmallVec::from_iter(self.main().map(|charge| &charge.key));
+        for charge in self.iter().filter(|charge| charge.is_enforced()) {
+            let is_exempt = matches!(
+                charge.limits.share,
+                Some(AddressShare::Limited(_) | AddressShare::Overridden)
+            );
+            if !is_exempt && !keys.contains(&&charge.key) {
+                keys.push(&charge.key);
+            }
+        }
+        keys
+    }
+
+    /// The first enforced charge, or else the first.
+    pub(crate) fn main(&self) -> Option<&Charge<'a>> {
+        self.main_part().map(|part| &part.charge)
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &Charge<'a>> {
+        self.0.iter().map(|part| &part.charge)
+    }
+
+    /// Whether this key has a charge on this enforcer.
+    pub(crate) fn has(&self, core: &Core, key: &Key<'a>) -> bool {
+        self.iter().any(|charge| std::ptr::eq(&*charge.limits.core, core) && charge.key == *key)
+    }
+
+    /// Turns every spend into a reservation or a peek.
+    pub(crate) fn set_mode(&mut self, mode: Mode) {
+        for part in self.0.iter_mut().filter(|part| part.charge.mode == Mode::Spend) {
+            part.charge.mode = mode;
+        }
+    }
+
+    pub(crate) fn is_paid(&self) -> bool {
+        self.0.iter().any(|part| part.payment.is_some())
+    }
+
+    pub(crate) fn is_unsettled(&self) -> bool {
+        self.0.iter().any(Part::is_unsettled)
+    }
+
+    #[inline]
+    pub(crate) fn into_owned(mut self) -> Charges<'static> {
+        let own = |Part { charge, verdict, payment }| Part {
+            charge: Charge::into_owned(charge),
+            verdict,
+            payment,
+        };
+        Charges(self.0.drain(..).map(own).collect())
+    }
+
+    fn is_refused(&self) -> bool {
+        self.0.iter().any(|part| !part.verdict.allowed())
+    }
+
+    fn is_refused_before(&self, part: &Part<'a>) -> bool {
+        self.0
+            .iter()
+            .take_while(|other| !std::ptr::eq(*other, part))
+            .any(|other| !other.verdict.allowed())
+    }
+
+    fn main_index(&self) -> Option<usize> {
+        self.iter().position(Charge::is_enforced).or((!self.0.is_empty()).then_some(0))
+    }
+
+    fn main_part(&self) -> Option<&Part<'a>> {
+        self.main_index().map(|index| &self.0[index])
+    }
+}
+
+/// A cost of 0 never touches the store.
+fn asks<'p>(parts: &'p [Part<'_>], only_asks: bool) -> SmallVec<[Ask<'p>; 2]> {
+    let charges = parts.iter().map(|part| &part.charge).filter(|charge| charge.cost > 0);
+    let operation = |charge: &Charge<'_>| match only_asks {
+        true => charge.operation().to_read_only(),
+        false => charge.operation(),
+    };
+    charges.map(|charge| Ask::new(&charge.limits, &charge.key, operation(charge))).collect()
+}
+
+fn record(parts: &mut [Part<'_>], answers: impl IntoIterator<Item = Answer>) {
+    for (part, answer) in parts.iter_mut().filter(|part| part.charge.cost > 0).zip(answers) {
+        part.record(answer);
+    }
+}
+
+fn merged(style: Style, parts: &[Part<'_>]) -> Verdict {
+    let mut verdict = Verdict::free(style);
+    parts.iter().for_each(|part| verdict.merge(&part.verdict));
+    verdict
+}
+
+impl<'a> FromIterator<Charge<'a>> for Charges<'a> {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Charge<'a>>>(list: I) -> Self {
+        let mut charges = Self::default();
+        list.into_iter().for_each(|charge| charges.push(charge));
+        charges
+    }
+}
+
+/// A reservation that is dropped stays charged, and so counts towards a lockout.
+impl Drop for Charges<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_unsettled() {
+            let mut charges = Self(std::mem::take(&mut self.0)).into_owned();
+            in_background(async move { charges.confirm().await });
+        }
+    }
+}
+
+impl fmt::Debug for Charges<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}

@@ -1,0 +1,161 @@
+//! Runs operations wherever their enforcer counts, and applies the fail policy.
+
+use smallvec::SmallVec;
+
+use super::Event;
+use super::limits::Limits;
+use super::plan::Counters;
+use crate::key::Key;
+use crate::store::memory::{self, LocalCall};
+use crate::store::{MemoryStore, Operation, Reply, StoreError, StoreErrorKind};
+use crate::verdict::Verdict;
+
+/// What an enforcer does when its store fails or misses the deadline.
+///
+/// A contended key or a full queue is not an outage, since callers can cause it. It is treated as
+/// `Closed` unless the policy is `Open`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Fail {
+    /// Count in this process, starting from what the store last said. Nobody is locked out, and each
+    /// process admits at most one more quota. The verdict is marked degraded.
+    #[default]
+    Local,
+    /// Allow the call, uncounted and with no quota headers.
+    Open,
+    /// Refuse the call: 503 over HTTP, `UNAVAILABLE` over gRPC.
+    Closed,
+}
+
+impl Fail {
+    pub(super) fn applied_to(self, error: &StoreError) -> Self {
+        match (self, error.kind()) {
+            (Self::Local, StoreErrorKind::Busy | StoreErrorKind::Unsupported) => Self::Closed,
+            _ => self,
+        }
+    }
+}
+
+/// One operation on one key's limits.
+#[derive(Clone)]
+pub(super) struct Ask<'a> {
+    pub(super) limits: &'a Limits,
+    pub(super) key: &'a Key<'a>,
+    pub(super) operation: Operation,
+}
+
+/// The store's reply; or its error, with this process's own reply if it counted instead.
+pub(super) struct Answer {
+    pub(super) reply: Option<Reply>,
+    pub(super) error: Option<StoreError>,
+}
+
+pub(super) type Answers = SmallVec<[Answer; 2]>;
+
+impl Answer {
+    pub(super) fn verdict(&self, Limits { core, counters, .. }: &Limits) -> Verdict {
+        let Some(reply) = &self.reply else {
+            return Verdict::failed(core.style, self.error.clone(), core.fail == Fail::Open);
+        };
+        Verdict::from_reply(core.style, counters, reply, reply.now).with_error(self.error.clone())
+    }
+}
+
+impl<'a> Ask<'a> {
+    pub(super) fn new(limits: &'a Limits, key: &'a Key<'a>, operation: Operation) -> Self {
+        Self { limits, key, operation }
+    }
+
+    pub(super) async fn run(self) -> Answer {
+        run(&[self]).await.remove(0)
+    }
+
+    /// This process's share of each limit, where it is not the whole.
+    fn share(&self, cost: u64) -> Option<Counters> {
+        let replicas = self.limits.core.remote.as_ref()?.replicas;
+        let shared = self.limits.counters.iter().map(|counter| counter.shared_by(replicas, cost));
+        (replicas > 1).then(|| shared.collect())
+    }
+
+    fn local_call(&'a self, share: &'a Option<Counters>) -> LocalCall<'a> {
+        let Limits { core, counters, .. } = self.limits;
+        let (caller, counters) = (core.caller(self.key), share.as_ref().unwrap_or(counters));
+        LocalCall { store: &core.memory, caller, counters, operation: &self.operation }
+    }
+}
+
+/// Runs the asks of one request in this process, all or nothing.
+pub(super) fn run_in_memory(asks: &[Ask<'_>]) -> Answers {
+    let shares: SmallVec<[_; 4]> = asks.iter().map(|ask| ask.share(ask.operation.cost())).collect();
+    let calls: SmallVec<[_; 4]> =
+        asks.iter().zip(&shares).map(|(ask, share)| ask.local_call(share)).collect();
+    let replies = memory::apply_all(&calls, |index| asks[index].limits.core.time.now());
+    replies.into_iter().map(|reply| Answer { reply: reply.ok(), error: None }).collect()
+}
+
+/// Runs the asks of one request, all or nothing. They must all count in one place.
+pub(super) async fn run(asks: &[Ask<'_>]) -> Answers {
+    let first = asks.first().map(|ask| &ask.limits.core);
+    let Some((core, remote)) = first.and_then(|core| Some((core, core.remote.as_ref()?))) else {
+        return run_in_memory(asks);
+    };
+    let mut answers = Answers::new();
+    for (ask, reply) in asks.iter().zip(Box::pin(remote.ask(core, asks)).await) {
+        answers.push(take_note(ask, reply));
+    }
+    count_locally(asks, &mut answers);
+    answers
+}
+
+/// Keeps what this process knows of the key in step with the store, for leases and for an outage.
+pub(super) fn take_note(ask: &Ask<'_>, reply: Result<Reply, StoreError>) -> Answer {
+    let core = &ask.limits.core;
+    if let Some(leases) = core.remote.as_ref().and_then(|remote| remote.leases.as_ref()) {
+        let is_barred = reply.as_ref().is_ok_and(|reply| reply.obstacle.is_some());
+        leases.make_way_for(&ask.operation, is_barred, core.caller(ask.key));
+    }
+    match reply {
+        Ok(reply) => {
+            if let (Fail::Local, Some(remote)) = (core.fail, &core.remote) {
+                MemoryStore::mirror(
+                    ask.local_call(&ask.share(0)),
+                    &reply,
+                    remote.replicas,
+                    core.time.now(),
+                );
+            }
+            Answer { reply: Some(reply), error: None }
+        }
+        Err(error) => {
+            core.reporter.tell(&Event::Failed {
+                key: ask.key,
+                cost: ask.operation.cost(),
+                error: &error,
+            });
+            Answer { reply: None, error: Some(error) }
+        }
+    }
+}
+
+/// Answers the asks that the store failed, where the policy is to count in this process.
+pub(super) fn count_locally(asks: &[Ask<'_>], answers: &mut [Answer]) {
+    let is_refused =
+        answers.iter().any(|answer| answer.reply.as_ref().is_some_and(|reply| !reply.fits));
+    let (mut local, mut unanswered) = (Vec::new(), Vec::new());
+    for (ask, answer) in asks.iter().zip(answers) {
+        if answer
+            .error
+            .as_ref()
+            .is_some_and(|error| ask.limits.core.fail.applied_to(error) == Fail::Local)
+        {
+            let operation =
+                if is_refused { ask.operation.to_read_only() } else { ask.operation.clone() };
+            local.push(Ask { operation, ..*ask });
+            unanswered.push(answer);
+        }
+    }
+    if !local.is_empty() {
+        for (answer, own) in unanswered.into_iter().zip(run_in_memory(&local)) {
+            answer.reply = own.reply;
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What a call can do.
+
+use crate::quota::Lockout;
+use crate::strategy::Receipt;
+
+/// What a [`Call`](super::Call) does. One that asks about no cost is answered as a peek at a cost of 1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum Operation {
+    /// Spends on every counter if the cost fits them all, and otherwise on none.
+    Spend {
+        /// The units to spend, at least 1.
+        cost: u64,
+        /// The penalty for a refusal.
+        lockout: Option<Lockout>,
+    },
+    /// Spends an estimate. Until it is settled, it earns nobody a lockout.
+    Reserve {
+        /// The units to spend, at least 1.
+        cost: u64,
+        /// The penalty for a refusal.
+        lockout: Option<Lockout>,
+    },
+    /// Tells whether a cost would fit, and changes nothing.
+    Peek {
+        /// The units to ask about.
+        cost: u64,
+    },
+    /// Tells whether an operator has blocked the key. Counts, lockouts and the line play no part.
+    CheckBlock,
+    /// Corrects a charge. Less is refunded, and more is spent whether or not it fits.
+    Settle {
+        /// The units that were spent.
+        charged: u64,
+        /// The units that should have been.
+        actual: u64,
+        /// For each counter, the charge to refund, or `None` if it was not charged. If the list is empty,
+        /// the latest charges are refunded.
+        receipts: Vec<Option<Receipt>>,
+        /// The lockout of the [`Reserve`](Self::Reserve) that this settles, if it had one.
+        lockout: Option<Lockout>,
+    },
+    /// Spends if the cost fits now, and otherwise takes a [`Ticket`] for the first turn at which it will.
+    Join {
+        /// The units to spend, at least 1.
+        cost: u64,
+        /// How far ahead that turn may be.
+        max_wait: u64,
+    },
+    /// Spends, if the ticket's turn has come.
+    Claim {
+        /// The cost that the ticket was taken for.
+        cost: u64,
+        /// The place in the line.
+        ticket: Ticket,
+    },
+    /// Gives up a place in the line.
+    Leave {
+        /// The cost that the ticket was taken for.
+        cost: u64,
+        /// The place in the line.
+        ticket: Ticket,
+    },
+    /// Forgets everything about the key.
+    Reset,
+    /// Refuses the key for a time, in place of any earlier block or lockout, and pauses its line.
+    Block {
+        /// How long for. 0 lifts the block.
+        duration: u64,
+    },
+}
+
+/// A place in the line of calls that wait for one key's budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Ticket {
+    /// When the line began, which tells it from a later one.
+    pub line: u64,
+    /// How long the line had been paused for in all. Any further pause puts the turn back.
+    pub paused: u64,
+    /// When the call may go.
+    pub turn: u64,
+    /// The turn of the call ahead.
+    pub turn_ahead: u64,
+}
+
+impl Operation {
+    /// The units that the operation is about, or 0.
+    pub fn cost(&self) -> u64 {
+        match *self {
+            Self::Spend { cost, .. }
+            | Self::Reserve { cost, .. }
+            | Self::Peek { cost }
+            | Self::Join { cost, .. }
+            | Self::Claim { cost, .. }
+            | Self::Leave { cost, .. } => cost,
+            Self::Settle { charged, actual, .. } => charged.abs_diff(actual),
+            Self::CheckBlock | Self::Reset | Self::Block { .. } => 0,
+        }
+    }
+
+    /// Whether the operation never changes anything, so that nothing need be saved.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::Peek { .. } | Self::CheckBlock)
+    }
+
+    /// The operation that asks what this one would, and changes nothing.
+    pub(crate) fn to_read_only(&self) -> Self {
+        if self.is_read_only() { self.clone() } else { Self::Peek { cost: self.cost() } }
+    }
+}
