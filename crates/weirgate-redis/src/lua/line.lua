@@ -142,7 +142,7 @@ local function leave(record, plan, now, cost, ticket)
         limit.meter.refund(limit, booked, cost, nil, now)
       end
     end)
-    line.last_turn = plan.has_windows and line.last_turn or put_back(line, ticket.turn_ahead, ticket)
+    line.last_turn = (plan.has_windows or line.doubt > 0) and line.last_turn or put_back(line, ticket.turn_ahead, ticket)
   end
   line.waiting = line.waiting - 1
   save_line(record, plan, now, line)

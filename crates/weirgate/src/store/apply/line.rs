@@ -95,7 +95,10 @@ impl CallerState<'_> {
                 }
             });
             // Other strategies forget the earlier window when they book in a later one.
-            if self.counters.iter().all(|counter| matches!(counter.shape(), Shape::Bucket { .. })) {
+            let is_bucket =
+                |counter: &super::Counter| matches!(counter.shape(), Shape::Bucket { .. });
+            // In a line that is in doubt, the turn ahead may have moved.
+            if self.counters.iter().all(is_bucket) && !line.is_in_doubt {
                 line.last_turn = line.put_back(ticket.turn_ahead, ticket);
             }
         }
