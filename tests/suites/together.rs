@@ -383,3 +383,69 @@ async fn address_limits_in_the_rules_are_enforced_looked_up_and_reset() {
         rules.current().act(ADDRESS, Action::Reset).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn an_override_vouches_for_its_key_on_a_rule_that_lacks_its_tier() {
+    let own = "rule = [{ name = 'own', routes = '/own', limits = '3/h' },";
+    let app = app(rules(&RULES.replace("rule = [", own)).await.mount(RateLimit::new));
+    assert_eq!(passing(&app, "/own", invented(9)).await, 3);
+    assert_eq!(passing(&app, "/own", ["demo-pro"; 9]).await, 3);
+}
+
+#[tokio::test]
+async fn a_bare_key_means_the_apps_own_header_too() {
+    let rules = rules("limits = '2/h'\noverride = [{ key = 'vip', limits = '5/h' }]").await;
+    let limit = rules.mount(RateLimit::new).key_header("x-api-key").unwrap();
+    let app = app(limit.address_limit(Quota::per_hour(99)).unwrap());
+    for (key, quota) in [("plain", 2), ("vip", 5)] {
+        assert_eq!(passing(&app, "/", [key; 9]).await, quota);
+        let standing = &rules.current().act(key, Action::Peek).await.unwrap()[0];
+        assert_eq!((standing.allowed, standing.usage[0].limit()), (false, quota as u64));
+        rules.current().act(key, Action::Reset).await.unwrap();
+        assert_eq!(passing(&app, "/", [key; 9]).await, quota);
+    }
+}
+
+#[tokio::test]
+async fn a_locked_out_address_is_named() {
+    let enforcer = api(Quota::per_hour(2)).lockout(Lockout::new(Duration::from_secs(7_200)));
+    let clock = ManualClock::new();
+    let limit = RateLimit::new(enforcer.clock(clock.clone()).build().unwrap());
+    let app = app(limit.key_header("x-api-key").unwrap());
+    assert_eq!(passing(&app, "/", invented(3)).await, 2);
+    clock.advance(Duration::from_secs(3_600));
+    assert!(call(&app, "/", "unused").await.body.ends_with(r#""violated-policies":["address"]}"#));
+}
+
+#[tokio::test]
+async fn a_crowded_address_is_named() {
+    let heard = Arc::new(Mutex::new(String::new()));
+    let hearing = heard.clone();
+    let limit = RateLimit::new(Quota::per_hour(9)).key_header("x-api-key").unwrap().in_flight(1);
+    let app = app(limit.on_limited(move |_, key, _, _| *hearing.lock().unwrap() = key.reveal()));
+    join_all(["one", "two"].map(|key| call(&app, "/", key))).await;
+    assert_eq!(*heard.lock().unwrap(), format!("ip:{ADDRESS}"));
+}
+
+#[tokio::test]
+async fn a_key_that_is_charged_twice_pays_the_sum_or_nothing() {
+    let enforcer = api(Quota::per_hour(5)).build().unwrap();
+    let twice = |cost| enforce_all([enforcer.charge("key", cost), enforcer.charge("key", cost)]);
+    let refused = twice(3).await;
+    assert_eq!((refused.remaining(), refused.retry_after()), (Some(5), None));
+    assert_eq!(twice(2).await.remaining(), Some(1));
+}
+
+#[tokio::test]
+async fn a_lease_keeps_neither_a_large_refund_nor_an_old_denial() {
+    let (store, clock) = (SwappingStore::new(Map::default()), ManualClock::new());
+    let [one, other] = [(); 2].map(|()| {
+        let builder = api(Quota::per_day(1_000)).store(store.clone()).clock(clock.clone());
+        builder.lease(8, Duration::from_secs(1)).build().unwrap()
+    });
+    let reservation = one.reserve("key", 1_000).await.unwrap();
+    assert!(!other.enforce("key", 1).await.allowed());
+    assert!(reservation.settle(10).await.allowed());
+    clock.advance(Duration::from_secs(1));
+    assert_eq!(other.enforce("key", 1).await.remaining(), Some(989));
+}

@@ -209,13 +209,13 @@ impl Compiler<'_> {
         {
             let tier = match (tier, limits) {
                 (Some(tier), _) if rule.tiers.contains_key(tier.get_ref()) => {
-                    tier.get_ref().clone()
+                    Some(tier.get_ref().clone())
                 }
                 (_, Some(limits)) if is_default => {
                     let name = format!("{OVERRIDE}{}", index + 1);
-                    add_tier(&name, limits).map(|()| name)?
+                    add_tier(&name, limits).map(|()| Some(name))?
                 }
-                _ => continue,
+                _ => None,
             };
             let text = if self.is_offline {
                 typed.get_ref().clone()

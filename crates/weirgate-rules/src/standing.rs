@@ -46,18 +46,20 @@ impl RuleSet {
         for budget in &self.budgets {
             let key = budget.key(typed);
             let tier = budget.payers.override_of(&key);
-            // Listed first, so that a reset knows of the address's limits under every tier.
-            let views = budget.views(key.is_address(), tier);
-            apply(&budget.on_tier(tier), &key, action).await?;
-            for (index, (tier, enforcers)) in views.into_iter().enumerate() {
-                let mut standing = Standing::new(budget, tier);
-                for enforcer in enforcers {
-                    standing.add(&enforcer.peek(&key).await, true)?;
+            let mut own = budget.act(&key, tier, action).await?;
+            // The app may key this budget by a header, which the rules cannot know.
+            if budget.payers.key_source().is_none() && matches!(Key::typed(typed.trim()), Ok(None))
+            {
+                let header = Key::header(typed.trim());
+                let tier = budget.payers.override_of(&header).or(tier);
+                let of_header = budget.act(&header, tier, action).await?;
+                if !own.iter().any(Standing::is_used) {
+                    own = of_header;
                 }
+            }
+            for mut standing in own {
                 block.iter().try_for_each(|block| standing.add(block, false))?;
-                if index == 0 || standing.usage.iter().any(|usage| usage.used() > Some(0)) {
-                    standings.push(standing);
-                }
+                standings.push(standing);
             }
         }
         Ok(standings)
@@ -94,6 +96,27 @@ async fn apply(enforcer: &Enforcer, key: &Key<'_>, action: Action) -> Result<(),
 }
 
 impl Budget {
+    async fn act(
+        &self,
+        key: &Key<'_>,
+        tier: Option<&str>,
+        action: Action,
+    ) -> Result<Vec<Standing>, StoreError> {
+        // Listed first, so that a reset knows of the address's limits under every tier.
+        let (views, mut standings) = (self.views(key.is_address(), tier), Vec::new());
+        apply(&self.on_tier(tier), key, action).await?;
+        for (tier, enforcers) in views {
+            let mut standing = Standing::new(self, tier);
+            for enforcer in enforcers {
+                standing.add(&enforcer.peek(key).await, true)?;
+            }
+            if standings.is_empty() || standing.is_used() {
+                standings.push(standing);
+            }
+        }
+        Ok(standings)
+    }
+
     /// Each tier that a key can have counts under, with the handles that reach them.
     fn views<'a>(
         &'a self,
@@ -112,6 +135,10 @@ impl Standing {
     fn new(budget: &Budget, tier: Option<&str>) -> Self {
         let (budget, tier) = (budget.enforcer.name(), tier.map(Into::into));
         Self { budget, tier, allowed: true, blocked: false, retry_after: None, usage: Vec::new() }
+    }
+
+    fn is_used(&self) -> bool {
+        self.usage.iter().any(|usage| usage.used() > Some(0))
     }
 
     fn add(&mut self, verdict: &Verdict, with_usage: bool) -> Result<(), StoreError> {

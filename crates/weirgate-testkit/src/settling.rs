@@ -60,6 +60,14 @@ crate::cases! {
         }
     }
 
+    async fn an_unblock_lifts_a_lockout_that_was_still_to_come(rig) {
+        let caller = login_guard(rig)?;
+        let open = caller.enforcer.reserve(&caller.key, 30).await.unwrap();
+        assert!(!caller.passes(1).await);
+        caller.enforcer.unblock(&caller.key).await.unwrap();
+        assert!(!open.settle(30).await.is_blocked());
+    }
+
     async fn a_reservation_that_is_never_settled_does_not_put_lockouts_off_for_good(rig) {
         let caller = login_guard(rig)?;
         std::mem::forget(caller.enforcer.reserve(&caller.key, 1).await);

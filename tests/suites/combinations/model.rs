@@ -164,6 +164,7 @@ impl Model {
     }
 
     pub(super) fn block(&mut self, payer: Payer, seconds: u64) {
+        self.unsettled.entry(payer.clone()).and_modify(|open| open.refused = 0);
         self.penalties.insert(payer, Penalty { until: self.now + seconds, lockouts: 0 });
     }
 

@@ -107,7 +107,7 @@ impl Setup {
             rng.choice([Place::Memory, Place::Distant, Place::Distant, Place::Leased]).unwrap();
         let strategies = [None, None, Some(Strategy::SlidingLog), Some(Strategy::AlignedWindow)];
         let header = rng.choice([None, Some(false), Some(false), Some(true)]).unwrap();
-        Self {
+        let any = Self {
             place,
             has_rules: rng.bool(),
             // A lease is charged before it is spent, which only a window on the clock cannot tell.
@@ -128,7 +128,21 @@ impl Setup {
             counts_failures: rng.bool(),
             reserves: rng.u8(..3) == 0,
             in_flight: rng.bool().then(|| rng.u64(1..=4)),
-        }
+        };
+        // A gate that only charges addresses has a path of its own, which chance would seldom reach.
+        let by_address = Self {
+            has_rules: false,
+            header: None,
+            has_key_closure: false,
+            has_lookup: false,
+            has_plan_closure: false,
+            has_address_limit: false,
+            counts_failures: false,
+            reserves: false,
+            in_flight: None,
+            ..any.clone()
+        };
+        if rng.u8(..8) == 0 { by_address } else { any }
     }
 
     pub(super) fn budget(&self) -> &'static str {

@@ -123,6 +123,7 @@ end
 local function block(record, plan, now, duration)
   local old_end, ends = max(penalty_end(record, now), now), now + min(duration, HORIZON)
   record[PENALTY] = duration > 0 and { ends = ends, major = ends, minor = 0, hits = "" } or nil
+  unsettled_of(record, now).minor = 0
   move_line(record, plan, now, ends - old_end)
   return true
 end

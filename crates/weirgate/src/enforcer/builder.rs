@@ -142,7 +142,7 @@ impl EnforcerBuilder {
     }
 
     /// Takes up to `units` from the store at a time, and spends them in this process for up to `lifetime`.
-    /// Denials are remembered until their retry time. Off by default, as it trades exactness for speed.
+    /// Denials are remembered for as long. Off by default, as it trades exactness for speed.
     ///
     /// Every unit is charged before it is spent, so the total never passes the limit. But for each key and
     /// process, up to `units` may be spent `lifetime` after they were charged, or lie unused while another

@@ -96,6 +96,7 @@ impl Charge<'_> {
     }
 
     /// Whether it can be refused for want of quota.
+    #[inline]
     pub(crate) fn is_enforced(&self) -> bool {
         self.mode != Mode::CheckBlock && !self.limits.only_counts()
     }

@@ -1,12 +1,15 @@
 //! The only code that spends: a request's charges are all made, or none is.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
-use smallvec::SmallVec;
+use futures_util::future::{Either, ready};
+use smallvec::{SmallVec, smallvec};
 
-use super::part::Part;
+use super::part::{Part, Payment, try_spend_all};
 use super::run::{Answer, Ask, run, run_in_memory};
-use super::{AddressShare, Charge, Core, Event, Fail, Mode};
+use super::{AddressShare, Charge, Core, Event, Fail, Limits, Mode};
 use crate::headers::Headers;
 use crate::key::Key;
 use crate::name::Name;
@@ -22,29 +25,22 @@ impl<'a> Charges<'a> {
     /// Adds a charge.
     #[inline]
     pub fn push(&mut self, charge: Charge<'a>) {
-        let verdict = Verdict::free(charge.limits.core.style);
-        self.0.push(Part { charge, verdict, payment: None });
+        self.0.push(Part::new(charge));
     }
 
     /// Decides, and returns `true`, if every charge is counted in this process.
     #[inline]
     pub(crate) fn decide_in_memory(&mut self) -> bool {
-        if self.iter().any(|charge| charge.limits.core.remote.is_some()) {
-            return false;
+        let is_in_memory = self.is_in_memory();
+        if is_in_memory {
+            decide_in_memory(&mut self.0);
         }
-        if !(self.0.len() == 1 && self.0[0].try_spend()) {
-            let answers = run_in_memory(&asks(&self.0, false));
-            record(&mut self.0, answers);
-            if self.is_refused() && self.is_paid() {
-                at_once(self.give_back());
-            }
-        }
-        true
+        is_in_memory
     }
 
     /// Decides on any stores. Once begun, it finishes even if the caller goes away.
-    pub(crate) fn decide(self) -> impl Future<Output = Charges<'static>> + Send + use<> {
-        let mut charges = self.into_owned();
+    pub(crate) fn decide(mut self) -> impl Future<Output = Charges<'static>> + Send + use<> {
+        let mut charges = self.take();
         to_completion(async move {
             charges.ask_stores().await;
             charges
@@ -58,38 +54,41 @@ impl<'a> Charges<'a> {
             match group[0].charge.leases() {
                 Some(leases) => match Box::pin(leases.spend(&group[0].charge)).await {
                     Ok((verdict, lease)) => group[0].record_lease(verdict, lease),
-                    Err(answer) => group[0].record(answer),
+                    Err(answer) => group[0].record(&answer),
                 },
                 None => {
                     let answers = run(&asks(group, is_refused)).await;
-                    record(group, answers);
+                    record(group, &answers);
                 }
             }
             is_refused |= group.iter().any(|part| !part.verdict.allowed());
         }
         if is_refused && self.is_paid() {
-            Box::pin(self.give_back()).await;
-        }
-    }
-
-    async fn give_back(&mut self) {
-        for part in self.0.iter_mut().filter(|part| part.can_give_back()) {
-            let _ = part.settle(0).await;
-            part.verdict = part.verdict.clone().less_used(part.charge.cost);
+            Box::pin(give_back(&mut self.0)).await;
         }
     }
 
     /// Makes each charge come to `actual`, and returns where the keys then stand.
-    pub(crate) fn settle(self, actual: u64) -> impl Future<Output = Verdict> + Send + use<> {
-        let mut charges = self.into_owned();
-        to_completion(async move {
-            for part in charges.0.iter_mut().filter(|part| part.charge.mode != Mode::CheckBlock) {
-                if actual > 0 || part.can_give_back() {
-                    part.verdict = part.settle(actual).await;
-                }
+    pub(crate) fn settle(&mut self, actual: u64) -> impl Future<Output = Verdict> + Send + use<> {
+        if self.is_in_memory() {
+            return Either::Left(ready(at_once(self.settle_each(actual))));
+        }
+        let mut charges = self.take();
+        Either::Right(to_completion(async move { charges.settle_each(actual).await }))
+    }
+
+    async fn settle_each(&mut self, actual: u64) -> Verdict {
+        for part in self.0.iter_mut().filter(|part| part.charge.mode != Mode::CheckBlock) {
+            if actual > 0 || part.can_give_back() {
+                part.verdict = part.settle(actual).await;
             }
-            charges.verdict()
-        })
+        }
+        self.verdict()
+    }
+
+    #[inline]
+    fn is_in_memory(&self) -> bool {
+        self.iter().all(|charge| charge.limits.core.remote.is_none())
     }
 
     /// Keeps every charge as it was made. A lockout may be waiting to hear that.
@@ -110,7 +109,15 @@ impl<'a> Charges<'a> {
     }
 
     /// Tells each budget's observers, and `also`, what it decided. Returns the verdict on the whole request.
+    #[inline]
     pub(crate) fn report(&self, mut also: impl FnMut(&Key<'_>, u64, &Verdict)) -> Verdict {
+        let [Part { charge, verdict, .. }] = &*self.0 else { return self.report_several(also) };
+        charge.limits.report(&charge.key, charge.cost, verdict, false);
+        also(&charge.key, charge.cost, verdict);
+        verdict.clone()
+    }
+
+    fn report_several(&self, mut also: impl FnMut(&Key<'_>, u64, &Verdict)) -> Verdict {
         let whole = self.verdict();
         for budget in self.0.chunk_by(|_, next| next.charge.is_for_address()) {
             let refusing = budget.iter().find(|part| !part.verdict.allowed());
@@ -131,45 +138,48 @@ impl<'a> Charges<'a> {
         whole
     }
 
-    /// Refuses the request with no call to a store.
-    pub(crate) fn refuse(&mut self, verdict: impl FnOnce(Style) -> Verdict) {
-        if let Some(index) = self.main_index() {
-            self.0[index].verdict = verdict(self.0[index].verdict.style);
-        }
+    /// Refuses the charge at this position, with no call to a store.
+    pub(crate) fn refuse(&mut self, index: usize, verdict: impl FnOnce(Style) -> Verdict) {
+        self.0[index].verdict = verdict(self.0[index].verdict.style);
     }
 
     /// Applies the fail policy to a lookup that failed, and returns whether that refused the request.
     pub(crate) fn fail_lookup(&mut self, error: &StoreError) -> bool {
-        let Some(Charge { limits, key, cost, .. }) = self.main() else { return false };
+        let Some(index) = self.main_index() else { return false };
+        let Charge { limits, key, cost, .. } = &self.0[index].charge;
         limits.core.reporter.tell(&Event::Failed { key, cost: *cost, error });
         let is_closed = limits.core.fail == Fail::Closed;
-        self.refuse(|style| match is_closed {
+        self.refuse(index, |style| match is_closed {
             true => Verdict::failed(style, Some(error.clone()), false),
             false => Verdict::free(style).with_error(Some(error.clone())),
         });
         is_closed
     }
 
-    /// The keys that the request is under way for. An address that has a limit of its own is not among them.
-    pub(crate) fn keys_in_flight(&self) -> SmallVec<[&Key<'a>; 2]> {
-        let mut keys = SmallVec::from_iter(self.main().map(|charge| &charge.key));
-        for charge in self.iter().filter(|charge| charge.is_enforced()) {
+    /// The keys that the request is under way for, by position. An address that has a limit of its own is not
+    /// among them.
+    pub(crate) fn keys_in_flight(&self) -> SmallVec<[(usize, &Key<'a>); 2]> {
+        let (mut keys, main) = (SmallVec::<[(_, &Key<'a>); 2]>::new(), self.main_index());
+        for (index, charge) in self.iter().enumerate() {
             let is_exempt = matches!(
                 charge.limits.share,
                 Some(AddressShare::Limited(_) | AddressShare::Overridden)
             );
-            if !is_exempt && !keys.contains(&&charge.key) {
-                keys.push(&charge.key);
+            let counts = main == Some(index) || (charge.is_enforced() && !is_exempt);
+            if counts && keys.iter().all(|(_, key)| **key != charge.key) {
+                keys.push((index, &charge.key));
             }
         }
         keys
     }
 
     /// The first enforced charge, or else the first.
+    #[inline]
     pub(crate) fn main(&self) -> Option<&Charge<'a>> {
         self.main_part().map(|part| &part.charge)
     }
 
+    #[inline]
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &Charge<'a>> {
         self.0.iter().map(|part| &part.charge)
     }
@@ -190,22 +200,32 @@ impl<'a> Charges<'a> {
         self.0.iter().any(|part| part.payment.is_some())
     }
 
+    #[inline]
     pub(crate) fn is_unsettled(&self) -> bool {
         self.0.iter().any(Part::is_unsettled)
     }
 
-    #[inline]
-    pub(crate) fn into_owned(mut self) -> Charges<'static> {
-        let own = |Part { charge, verdict, payment }| Part {
-            charge: Charge::into_owned(charge),
-            verdict,
-            payment,
-        };
-        Charges(self.0.drain(..).map(own).collect())
+    /// Moves the charges out, to outlive the request.
+    pub(crate) fn take(&mut self) -> Charges<'static> {
+        let mut owned = Charges::default();
+        for Part { charge, verdict, payment } in self.0.drain(..) {
+            owned.0.push(Part { charge: charge.into_owned(), verdict, payment });
+        }
+        owned
     }
 
-    fn is_refused(&self) -> bool {
-        self.0.iter().any(|part| !part.verdict.allowed())
+    /// Keeps what it takes to give the charges back, should a limiter further in refuse.
+    #[inline(always)]
+    pub(crate) fn keep(&mut self) -> Paid {
+        match &*self.0 {
+            [] | [Part { payment: None, .. }] => Paid::Nothing,
+            [Part { charge, payment: Some(Payment::Store(refunded)), .. }]
+                if refunded.is_empty() =>
+            {
+                Paid::Once(Arc::clone(&charge.limits), charge.cost)
+            }
+            _ => Paid::Several(Box::new(self.take())),
+        }
     }
 
     fn is_refused_before(&self, part: &Part<'a>) -> bool {
@@ -215,26 +235,87 @@ impl<'a> Charges<'a> {
             .any(|other| !other.verdict.allowed())
     }
 
+    #[inline]
     fn main_index(&self) -> Option<usize> {
         self.iter().position(Charge::is_enforced).or((!self.0.is_empty()).then_some(0))
     }
 
+    #[inline]
     fn main_part(&self) -> Option<&Part<'a>> {
         self.main_index().map(|index| &self.0[index])
     }
 }
 
+/// A request's charges, in little room. Of a lone one, the key and the verdict are kept elsewhere anyway.
+#[derive(Default)]
+pub(crate) enum Paid {
+    #[default]
+    Nothing,
+    Once(Arc<Limits>, u64),
+    Several(Box<Charges<'static>>),
+}
+
+impl Paid {
+    pub(crate) fn into_charges(
+        self,
+        key: Option<&Key<'static>>,
+        verdict: &Verdict,
+    ) -> Charges<'static> {
+        match (self, key) {
+            (Self::Several(charges), _) => *charges,
+            (Self::Once(limits, cost), Some(key)) => {
+                let charge = Charge {
+                    limits: Cow::Owned(limits),
+                    key: key.clone(),
+                    cost,
+                    mode: Mode::Spend,
+                };
+                let part =
+                    Part { charge, verdict: verdict.clone(), payment: Some(Payment::plain()) };
+                Charges(smallvec![part])
+            }
+            _ => Charges::default(),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn decide_in_memory(parts: &mut [Part<'_>]) {
+    if !try_spend_all(parts) {
+        decide_in_transaction(parts);
+    }
+}
+
+#[inline(never)]
+fn decide_in_transaction(parts: &mut [Part<'_>]) {
+    let answers = run_in_memory(&asks(parts, false));
+    record(parts, &answers);
+    if parts.iter().any(|part| !part.verdict.allowed()) && parts.iter().any(Part::can_give_back) {
+        at_once(give_back(parts));
+    }
+}
+
+async fn give_back(parts: &mut [Part<'_>]) {
+    for part in parts.iter_mut().filter(|part| part.can_give_back()) {
+        let _ = part.settle(0).await;
+        part.verdict = part.verdict.clone().less_used(part.charge.cost);
+    }
+}
+
 /// A cost of 0 never touches the store.
+#[inline(always)]
 fn asks<'p>(parts: &'p [Part<'_>], only_asks: bool) -> SmallVec<[Ask<'p>; 2]> {
     let charges = parts.iter().map(|part| &part.charge).filter(|charge| charge.cost > 0);
     let operation = |charge: &Charge<'_>| match only_asks {
         true => charge.operation().to_read_only(),
         false => charge.operation(),
     };
-    charges.map(|charge| Ask::new(&charge.limits, &charge.key, operation(charge))).collect()
+    let mut asks = SmallVec::new();
+    charges.for_each(|charge| asks.push(Ask::new(&charge.limits, &charge.key, operation(charge))));
+    asks
 }
 
-fn record(parts: &mut [Part<'_>], answers: impl IntoIterator<Item = Answer>) {
+fn record(parts: &mut [Part<'_>], answers: &[Answer]) {
     for (part, answer) in parts.iter_mut().filter(|part| part.charge.cost > 0).zip(answers) {
         part.record(answer);
     }
@@ -246,11 +327,20 @@ fn merged(style: Style, parts: &[Part<'_>]) -> Verdict {
     verdict
 }
 
+/// Charges to one key under the same limits are added up.
 impl<'a> FromIterator<Charge<'a>> for Charges<'a> {
     #[inline]
     fn from_iter<I: IntoIterator<Item = Charge<'a>>>(list: I) -> Self {
         let mut charges = Self::default();
-        list.into_iter().for_each(|charge| charges.push(charge));
+        for charge in list {
+            let is_same = |part: &&mut Part<'a>| {
+                Arc::ptr_eq(&part.charge.limits, &charge.limits) && part.charge.key == charge.key
+            };
+            match charges.0.iter_mut().find(is_same) {
+                Some(part) => part.charge.cost = part.charge.cost.saturating_add(charge.cost),
+                None => charges.push(charge),
+            }
+        }
         charges
     }
 }
@@ -260,7 +350,7 @@ impl Drop for Charges<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.is_unsettled() {
-            let mut charges = Self(std::mem::take(&mut self.0)).into_owned();
+            let mut charges = self.take();
             in_background(async move { charges.confirm().await });
         }
     }

@@ -3,6 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use super::decide::decide_in_memory;
+use super::part::Part;
 use super::{Charges, Enforcer};
 use crate::key::Key;
 use crate::task::BoxFuture;
@@ -37,7 +39,7 @@ impl Future for Enforcing<'_> {
 impl Enforcer {
     /// `decide` for one charge. The key is hashed where its kind is known, and the verdict built where it is read.
     #[inline(always)]
-    pub(super) fn enforce_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
+    pub(crate) fn enforce_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
         let core = self.core();
         let caller = core.caller(key);
         if let Some(limits) = self.chosen.unchanged()
@@ -54,9 +56,11 @@ impl Enforcer {
 
     #[inline(never)]
     fn decide_one_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
-        let mut charges = Charges::from_iter([self.charge(key, cost)]);
-        charges.decide_in_memory();
-        charges.report(|_, _, _| {})
+        let mut parts = [Part::new(self.charge(key, cost))];
+        decide_in_memory(&mut parts);
+        let [Part { charge, verdict, .. }] = parts;
+        charge.limits.report(key, cost, &verdict, false);
+        verdict
     }
 
     fn enforce_from_lease(&self, key: &Key<'_>, cost: u64) -> Option<Verdict> {

@@ -61,6 +61,7 @@ impl Limits {
     }
 
     /// Whether it has limits, and all are shadows.
+    #[inline]
     pub(crate) fn only_counts(&self) -> bool {
         !self.counters.is_empty() && self.counters.iter().all(Counter::is_shadow)
     }

@@ -22,6 +22,7 @@ pub use builder::EnforcerBuilder;
 pub(crate) use charge::Mode;
 pub use charge::{Charge, enforce_all};
 pub use decide::Charges;
+pub(crate) use decide::Paid;
 use future::Enforcing;
 pub(crate) use limits::{AddressShare, Limits};
 use limits::{PlanSlot, Plans};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::remote::Lease;
 use super::run::{Answer, Ask, run_in_memory};
-use super::{Charge, Mode};
+use super::{Charge, Limits, Mode};
+use crate::store::memory::{self, Spent};
 use crate::store::{Ability, Operation, Receipt};
 use crate::verdict::{Outcome, Verdict};
 
@@ -18,21 +19,68 @@ pub(super) struct Part<'a> {
 
 pub(super) enum Payment {
     /// The store took it. This has each counter's [`Receipt::refunded`], unless all are 0.
-    Store(Vec<u64>),
+    Store(Box<[u64]>),
     /// This process counted it during an outage, so the store must not see it given back.
     Local,
     Lease(Arc<Lease>),
 }
 
-impl Part<'_> {
-    pub(super) fn record(&mut self, answer: Answer) {
-        self.verdict =
-            answer.verdict(&self.charge.limits).with_error(self.verdict.error().cloned());
-        self.payment = answer.reply.filter(|reply| reply.is_spent).map(|reply| {
+/// Decides by the short paths in memory, if every charge is a plain spend on a key that allows them.
+#[inline]
+pub(super) fn try_spend_all(parts: &mut [Part<'_>]) -> bool {
+    match parts {
+        _ if !parts.iter().all(Part::is_plain) => false,
+        [only] if matches!(&*only.charge.limits.counters, [counter] if !counter.is_log()) => {
+            only.try_spend() || try_spend_several(parts)
+        }
+        _ => try_spend_several(parts),
+    }
+}
+
+#[inline(never)]
+fn try_spend_several(parts: &mut [Part<'_>]) -> bool {
+    let costs = parts.iter().map(|Part { charge: Charge { limits, key, cost, .. }, .. }| {
+        (&limits.core.memory, limits.core.caller(key), &*limits.counters, *cost)
+    });
+    let (mut spent, clock) =
+        (Spent::default(), |index: usize| parts[index].charge.limits.core.time.now());
+    let Some(all_fit) = memory::try_spend_all(costs, clock, &mut spent) else { return false };
+    // A refusal wrote nothing, so one that earns a lockout can be decided afresh.
+    if !all_fit && parts.iter().any(|part| part.charge.limits.core.lockout.is_some()) {
+        return false;
+    }
+    let mut replies = &*spent.replies;
+    for (part, &now) in parts.iter_mut().zip(&spent.times) {
+        let Limits { core, counters, .. } = &**part.charge.limits;
+        let own = replies.split_off(..counters.len()).unwrap_or_default();
+        part.verdict = Verdict::counted(core.style, counters, own, now);
+        part.payment = (all_fit && part.charge.mode != Mode::CheckBlock).then(Payment::plain);
+    }
+    true
+}
+
+impl Payment {
+    #[inline]
+    pub(super) fn plain() -> Self {
+        Self::Store(Box::default())
+    }
+}
+
+impl<'a> Part<'a> {
+    #[inline(always)]
+    pub(super) fn new(charge: Charge<'a>) -> Self {
+        Self { verdict: Verdict::free(charge.limits.core.style), charge, payment: None }
+    }
+
+    pub(super) fn record(&mut self, answer: &Answer) {
+        let earlier_error = self.verdict.error().cloned();
+        self.verdict = answer.verdict(&self.charge.limits).with_error(earlier_error);
+        self.name_a_barred_address();
+        self.payment = answer.reply.as_ref().filter(|reply| reply.is_spent).map(|reply| {
             let refunded = reply.counters.iter().map(|counter| counter.refunded);
             match answer.error {
                 Some(_) => Payment::Local,
-                None if refunded.clone().all(|total| total == 0) => Payment::Store(Vec::new()),
+                None if refunded.clone().all(|total| total == 0) => Payment::plain(),
                 None => Payment::Store(refunded.collect()),
             }
         });
@@ -40,18 +88,36 @@ impl Part<'_> {
 
     pub(super) fn record_lease(&mut self, verdict: Verdict, lease: Option<Arc<Lease>>) {
         self.verdict = verdict.with_error(self.verdict.error().cloned());
+        self.name_a_barred_address();
         self.payment = lease.map(Payment::Lease);
     }
 
-    /// Decides by the shortest path in memory, if this charge allows it.
+    /// A block violates no limit, so the refusal would otherwise seem to be about the request's own key.
+    fn name_a_barred_address(&mut self) {
+        if self.verdict.is_blocked() && self.charge.is_for_address() {
+            self.verdict.blame_shown_limit();
+        }
+    }
+
     #[inline]
-    pub(super) fn try_spend(&mut self) -> bool {
-        let Charge { limits, key, cost, mode } = &self.charge;
-        let is_plain = *mode == Mode::Spend && self.verdict.error().is_none();
-        let spent = is_plain.then(|| limits.try_spend(limits.core.caller(key), *cost)).flatten();
-        let Some((counter, reply, now)) = spent else { return false };
+    fn is_plain(&self) -> bool {
+        let Charge { limits, cost, mode, .. } = &self.charge;
+        let only_counts = match mode {
+            Mode::Spend | Mode::CheckBlock => true,
+            Mode::Reserve => limits.core.lockout.is_none(),
+            Mode::Peek => false,
+        };
+        only_counts && *cost > 0 && self.verdict.error().is_none()
+    }
+
+    #[inline]
+    fn try_spend(&mut self) -> bool {
+        let Charge { limits, key, cost, .. } = &self.charge;
+        let Some((counter, reply, now)) = limits.try_spend(limits.core.caller(key), *cost) else {
+            return false;
+        };
         self.verdict = Verdict::sole(limits.core.style, counter, &reply, now);
-        self.payment = self.verdict.allowed().then(|| Payment::Store(Vec::new()));
+        self.payment = self.verdict.allowed().then(Payment::plain);
         true
     }
 
@@ -59,6 +125,7 @@ impl Part<'_> {
         self.payment.is_some() && self.charge.limits.core.supports(Ability::Adjustments)
     }
 
+    #[inline]
     pub(super) fn is_unsettled(&self) -> bool {
         self.charge.mode == Mode::Reserve
             && self.payment.is_some()

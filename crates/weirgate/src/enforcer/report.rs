@@ -78,6 +78,7 @@ impl Reporter {
         !self.observers.is_empty() || (!is_allowed && is_logged() && self.exceeded.is_due(now))
     }
 
+    #[inline]
     pub(super) fn tell(&self, event: &Event<'_>) {
         self.observers.iter().for_each(|observer| observer.observe(event));
     }
@@ -103,6 +104,7 @@ impl Reporter {
 }
 
 impl Limits {
+    #[inline]
     pub(super) fn report(
         &self,
         key: &Key<'_>,

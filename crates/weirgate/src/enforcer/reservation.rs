@@ -53,7 +53,7 @@ impl Reservation {
     /// Less than the estimate is refunded, except for what has already come back with time. More is
     /// charged even if it does not fit: GCRA and the token bucket work the debt off, and the other
     /// strategies carry it for as long as they remember any charge.
-    pub async fn settle(self, actual: u64) -> Verdict {
+    pub async fn settle(mut self, actual: u64) -> Verdict {
         let mut verdict = self.charges.settle(actual).await;
         verdict.restyle(self.verdict.style);
         verdict

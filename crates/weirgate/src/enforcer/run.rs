@@ -84,12 +84,19 @@ impl<'a> Ask<'a> {
 }
 
 /// Runs the asks of one request in this process, all or nothing.
+#[inline(always)]
 pub(super) fn run_in_memory(asks: &[Ask<'_>]) -> Answers {
-    let shares: SmallVec<[_; 4]> = asks.iter().map(|ask| ask.share(ask.operation.cost())).collect();
-    let calls: SmallVec<[_; 4]> =
-        asks.iter().zip(&shares).map(|(ask, share)| ask.local_call(share)).collect();
-    let replies = memory::apply_all(&calls, |index| asks[index].limits.core.time.now());
-    replies.into_iter().map(|reply| Answer { reply: reply.ok(), error: None }).collect()
+    let shares: SmallVec<[_; 2]> = asks.iter().map(|ask| ask.share(ask.operation.cost())).collect();
+    let (mut calls, mut answers) = (SmallVec::<[_; 2]>::new(), Answers::new());
+    asks.iter().zip(&shares).for_each(|(ask, share)| calls.push(ask.local_call(share)));
+    memory::apply_all(
+        &calls,
+        |index| asks[index].limits.core.time.now(),
+        |reply| {
+            answers.push(Answer { reply: Some(reply), error: None });
+        },
+    );
+    answers
 }
 
 /// Runs the asks of one request, all or nothing. They must all count in one place.

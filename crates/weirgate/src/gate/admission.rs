@@ -4,10 +4,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::config::{Config, Details};
+use super::config::Config;
 use super::pass::RequestState;
 use super::{Account, Framework, Permits};
-use crate::enforcer::{Charge, Reservation};
+use crate::enforcer::Reservation;
 use crate::key::Key;
 use crate::name::Name;
 use crate::refusal::Refusal;
@@ -52,26 +52,18 @@ pub struct Admission<F: Framework> {
 #[derive(Clone)]
 pub(super) struct Facts {
     pub(super) verdict: Verdict,
-    client: Option<IpAddr>,
-    key: Option<Key<'static>>,
-    plan: Option<Name>,
-    account: Option<Arc<Account>>,
-    permits: Option<Weak<[crate::Permit]>>,
+    pub(super) client: Option<IpAddr>,
+    pub(super) key: Option<Key<'static>>,
+    pub(super) plan: Option<Name>,
+    pub(super) account: Option<Arc<Account>>,
+    pub(super) permits: Option<Weak<[crate::Permit]>>,
     pub(super) state: Option<Arc<Mutex<RequestState>>>,
 }
 
 impl Facts {
-    #[inline]
-    pub(super) fn new(verdict: Verdict, main: Option<&Charge<'_>>, details: &mut Details) -> Self {
-        Self {
-            verdict,
-            client: details.client,
-            key: main.map(|charge| charge.key.clone().into_owned()),
-            plan: main.and_then(|charge| charge.limits.plan),
-            account: std::mem::replace(&mut details.found, Ok(None)).unwrap_or_default(),
-            permits: details.permits.as_ref().map(|permits| Arc::downgrade(&permits.0)),
-            state: None,
-        }
+    #[inline(always)]
+    pub(super) fn new(verdict: Verdict, client: Option<IpAddr>) -> Self {
+        Self { verdict, client, key: None, plan: None, account: None, permits: None, state: None }
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Budget {
     enforcer: Enforcer,
     source: Option<KeySource>,
     address_limits: Option<AddressShare>,
-    overrides: Arc<HashMap<Key<'static>, String>>,
+    overrides: Arc<HashMap<Key<'static>, Option<String>>>,
     other_plans: Arc<BTreeSet<String>>,
 }
 
@@ -71,9 +71,9 @@ impl Budget {
         Ok(Self { address_limits: Some(AddressShare::Limited(plan.into())), ..self })
     }
 
-    /// Vouches for these keys, and gives each the named plan, whatever else would choose one.
+    /// Vouches for these keys, and gives each its named plan, if it has one, whatever else would choose one.
     #[must_use]
-    pub fn overrides(self, overrides: HashMap<Key<'static>, String>) -> Self {
+    pub fn overrides(self, overrides: HashMap<Key<'static>, Option<String>>) -> Self {
         Self { overrides: overrides.into(), ..self }
     }
 
@@ -95,8 +95,7 @@ impl Budget {
 
     /// The plan that an override gives this key.
     pub fn override_of<'a>(&'a self, key: &Key<'a>) -> Option<&'a str> {
-        let overrides: &HashMap<Key<'a>, String> = &self.overrides;
-        if overrides.is_empty() { None } else { overrides.get(key).map(String::as_str) }
+        self.find_override(key).flatten()
     }
 
     /// Handles for what an address can spend under a plan: on requests with no key, and then on keys that
@@ -115,7 +114,14 @@ impl Budget {
         }
         let payer = self.payer(caller);
         let (Payer::Known(key, _) | Payer::Unvouched(key) | Payer::Keyless(key)) = &payer;
-        let overridden = self.override_of(key);
+        // Where the app's header is the only kind of key, an override's bare word can mean nothing else.
+        let as_text = || {
+            let text = key.as_str().filter(|_| self.source.is_none() && caller.has_only_headers)?;
+            self.overrides.get(&Key::from(text).into_owned()).map(Option::as_deref)
+        };
+        let found = self.find_override(key);
+        let found = if self.overrides.is_empty() { None } else { found.or_else(as_text) };
+        let (is_vouched_for, overridden) = (found.is_some(), found.flatten());
         let account_plan = if let Payer::Known(_, plan) = payer { plan } else { None };
         let limits = self.limits(overridden.or(account_plan).or(caller.plan));
         let mut charge =
@@ -124,7 +130,7 @@ impl Budget {
         let app_limit = caller.options.address_limit.as_ref().filter(|_| !limits.only_counts());
         let mut of_address = smallvec::SmallVec::<[Arc<Limits>; 2]>::new();
         match payer {
-            Payer::Unvouched(key) if overridden.is_none() => {
+            Payer::Unvouched(key) if !is_vouched_for => {
                 let own = self.address_limits.iter().chain(app_limit);
                 match self.override_of(&caller.address) {
                     Some(plan) => of_address
@@ -183,6 +189,12 @@ impl Budget {
                 charges.push(self.enforcer.check_block(key, cost));
             }
         }
+    }
+
+    #[inline]
+    fn find_override<'a>(&'a self, key: &Key<'a>) -> Option<Option<&'a str>> {
+        let overrides: &HashMap<Key<'a>, Option<String>> = &self.overrides;
+        if overrides.is_empty() { None } else { overrides.get(key).map(Option::as_deref) }
     }
 
     #[inline]

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::admission::Facts;
 use super::client::{Client, Clients};
 use super::directory::{Directory, Found};
+use super::pass::RequestState;
 use super::policy::{HeadOf, KeyOptions, credential};
 use super::{
-    Admission, Budget, Caller, Charges, Framework, Networks, Pass, Permits, Policy, Routes,
-    SharedPolicy,
+    Budget, Caller, Charges, Framework, Networks, Pass, Permits, Policy, Routes, SharedPolicy,
 };
-use crate::enforcer::{Enforcer, Mode};
+use crate::enforcer::{Enforcer, Mode, Paid};
 use crate::headers::Headers;
 use crate::in_flight::InFlight;
 use crate::key::Key;
@@ -67,11 +67,12 @@ pub(super) struct Closures<F: Framework> {
 }
 
 /// What is known of a request beside its charges.
+#[derive(Clone)]
 pub(super) struct Details {
     pub(super) client: Option<IpAddr>,
     pub(super) found: Found,
     pub(super) permits: Option<Permits>,
-    headers: Option<Headers>,
+    pub(super) headers: Option<Headers>,
 }
 
 impl<F: Framework> Config<F> {
@@ -115,14 +116,14 @@ impl<F: Framework> Config<F> {
         &self,
         request: &F::Request<'_>,
         found: Found,
-        then: impl FnOnce(Charges<'_>, Details) -> R,
+        then: impl FnOnce(&mut Charges<'_>, &mut Details) -> R,
     ) -> R {
         self.with_policy(|policy| {
             let (Self { settings, closures }, client) = (self, self.client(request, policy));
             let headers = policy.headers().or(settings.headers);
             let details = |found| Details { client: client.address, found, permits: None, headers };
             if self.is_exempt(request, client, policy) {
-                return then(Charges::default(), details(found));
+                return then(&mut Charges::default(), &mut details(found));
             }
             let plan = closures.plan.as_ref().and_then(|read| read(request));
             let caller = Caller {
@@ -133,6 +134,7 @@ impl<F: Framework> Config<F> {
                 account: found.as_ref().ok().and_then(Option::as_deref),
                 plan: plan.as_deref(),
                 cost: self.cost_of(request),
+                has_only_headers: closures.key.is_none() && settings.directory.is_none(),
             };
             let mut charges = Charges::default();
             policy.list(&caller, &mut charges);
@@ -145,7 +147,7 @@ impl<F: Framework> Config<F> {
             if self.reserves() {
                 charges.set_mode(Mode::Reserve);
             }
-            then(charges, details(found.clone()))
+            then(&mut charges, &mut details(found.clone()))
         })
     }
 
@@ -159,10 +161,11 @@ impl<F: Framework> Config<F> {
         else {
             return false;
         };
-        let permits = charges.keys_in_flight().into_iter().map(|key| cap.enter(key));
-        details.permits = permits.collect::<Option<_>>().map(Permits);
-        if details.permits.is_none() {
-            charges.refuse(|style| Verdict::crowded(style, cap.most()));
+        let enter = |(index, key)| cap.enter(key).ok_or(index);
+        let permits = charges.keys_in_flight().into_iter().map(enter).collect::<Result<_, _>>();
+        match permits {
+            Ok(permits) => details.permits = Some(Permits(permits)),
+            Err(index) => charges.refuse(index, |style| Verdict::crowded(style, cap.most())),
         }
         details.permits.is_none()
     }
@@ -172,26 +175,89 @@ impl<F: Framework> Config<F> {
     pub(super) fn conclude(
         self: &Arc<Self>,
         request: &F::Request<'_>,
-        charges: Charges<'_>,
-        mut details: Details,
+        charges: &mut Charges<'_>,
+        details: &mut Details,
     ) -> Result<Pass<F>, Refusal> {
-        let verdict = charges.report(|key, cost, verdict| {
-            for hook in &self.closures.hooks {
-                hook(request, key, cost, &self.styled(verdict.clone(), &details));
-            }
+        let mut verdict = charges.report(|key, cost, verdict| {
+            self.tell_hooks(request, key, cost, verdict, details.headers)
         });
-        let verdict = match charges.main() {
-            Some(_) => self.styled(verdict, &details),
-            None => {
-                self.styled(Verdict::free(self.settings.budget.enforcer().core().style), &details)
-            }
-        };
+        let main = charges.main();
+        if main.is_none() {
+            verdict.style = self.settings.budget.enforcer().core().style;
+        }
+        self.restyle(&mut verdict, details.headers);
         if !verdict.allowed() {
             return Err(self.refusal(Some(request), &verdict));
         }
-        let facts = Facts::new(verdict, charges.main(), &mut details);
-        let admission = Admission { config: self.clone(), facts, outer: None };
-        Ok(Pass::new(admission, charges, details.permits))
+        let facts = Facts {
+            key: main.map(|charge| charge.key.clone().into_owned()),
+            plan: main.and_then(|charge| charge.limits.plan),
+            account: std::mem::replace(&mut details.found, Ok(None)).unwrap_or_default(),
+            permits: details.permits.as_ref().map(|permits| Arc::downgrade(&permits.0)),
+            state: (self.reserves() && main.is_some()).then(|| RequestState::share(charges)),
+            ..Facts::new(verdict, details.client)
+        };
+        Ok(Pass::new(self.clone(), facts, charges.keep(), details.permits.take()))
+    }
+
+    /// [`list`](Self::list) and [`conclude`](Self::conclude) in a straight line, for the commonest request: one
+    /// charge in memory, to an address. `None`, with nothing done, if the options or the request may need more.
+    #[inline]
+    pub(super) fn decide_by_address(
+        self: &Arc<Self>,
+        request: &F::Request<'_>,
+    ) -> Option<Result<Pass<F>, Refusal>> {
+        let Self { settings: Settings { budget, clients, headers, .. }, .. } = &**self;
+        if !self.only_charges_addresses() {
+            return None;
+        }
+        let (client, limits) = (self.client(request, budget), budget.enforcer().limits());
+        if !limits.is_default || self.is_exempt(request, client, budget) {
+            return None;
+        }
+        let cost = self.cost_of(request);
+        if cost == 0 {
+            return None;
+        }
+        clients.check::<F>(request, client);
+        let key = clients.key(client.address);
+        let mut verdict = budget.enforcer().enforce_in_memory(&key, cost);
+        self.tell_hooks(request, &key, cost, &verdict, *headers);
+        self.restyle(&mut verdict, *headers);
+        if !verdict.allowed() {
+            return Some(Err(self.refusal(Some(request), &verdict)));
+        }
+        let facts =
+            Facts { key: Some(key), plan: limits.plan, ..Facts::new(verdict, client.address) };
+        Some(Ok(Pass::new(self.clone(), facts, Paid::Once(limits.into_owned(), cost), None)))
+    }
+
+    #[inline]
+    fn only_charges_addresses(&self) -> bool {
+        let Self { settings, closures } = self;
+        settings.budget.enforcer().is_in_memory()
+            && settings.policy.is_none()
+            && settings.keys.is_empty()
+            && settings.in_flight.is_none()
+            && closures.key.is_none()
+            && closures.plan.is_none()
+            && !self.reserves()
+    }
+
+    #[inline]
+    fn tell_hooks(
+        &self,
+        request: &F::Request<'_>,
+        key: &Key<'_>,
+        cost: u64,
+        verdict: &Verdict,
+        headers: Option<Headers>,
+    ) {
+        for hook in &self.closures.hooks {
+            let mut verdict = verdict.clone();
+            self.restyle(&mut verdict, headers);
+            hook(request, key, cost, &verdict);
+        }
     }
 
     pub(super) fn refusal(&self, request: Option<&F::Request<'_>>, verdict: &Verdict) -> Refusal {
@@ -207,13 +273,12 @@ impl<F: Framework> Config<F> {
     }
 
     #[inline]
-    pub(super) fn styled(&self, mut verdict: Verdict, details: &Details) -> Verdict {
+    pub(super) fn restyle(&self, verdict: &mut Verdict, chosen: Option<Headers>) {
         let Style { name, headers } = verdict.style;
         verdict.restyle(Style {
             name: self.settings.name.unwrap_or(name),
-            headers: details.headers.unwrap_or(headers),
+            headers: chosen.unwrap_or(headers),
         });
-        verdict
     }
 
     /// Whether a request's charges are estimates, to be settled later.

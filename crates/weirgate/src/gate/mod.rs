@@ -111,6 +111,9 @@ impl<F: Framework> Gate<F> {
     /// [`admit`](Self::admit) in two steps, for an adapter that builds no future unless it must wait.
     #[inline]
     pub fn start(&self, request: &F::Request<'_>) -> Step<F> {
+        if let Some(result) = self.0.decide_by_address(request) {
+            return Step::Done(result);
+        }
         match self.0.cached_account(request) {
             Some(found) => self.charge(request, found),
             None => Step::Pending(Pending(None)),
@@ -124,8 +127,8 @@ impl<F: Framework> Gate<F> {
         mut pending: Pending,
     ) -> Result<Pass<F>, Refusal> {
         loop {
-            if let Some((charges, details)) = pending.0.map(|listed| *listed) {
-                return self.0.conclude(request, charges.decide().await, details);
+            if let Some((charges, mut details)) = pending.0.map(|listed| *listed) {
+                return self.0.conclude(request, &mut charges.decide().await, &mut details);
             }
             match self.charge(request, self.0.look_up(request).await) {
                 Step::Done(result) => return result,
@@ -139,21 +142,23 @@ impl<F: Framework> Gate<F> {
     pub async fn peek(&self, request: &F::Request<'_>) -> (Verdict, Option<Key<'static>>) {
         let found = self.0.look_up(request).await;
         let (mut charges, details) =
-            self.0.list(request, found, |charges, details| (charges.into_owned(), details));
+            self.0.list(request, found, |charges, details| (charges.take(), details.clone()));
         charges.set_mode(Mode::Peek);
         let payer = charges.iter().rfind(|charge| charge.is_enforced()).or(charges.main());
         let payer = payer.map(|charge| charge.key.clone());
-        (self.0.styled(charges.decide().await.verdict(), &details), payer)
+        let mut verdict = charges.decide().await.verdict();
+        self.0.restyle(&mut verdict, details.headers);
+        (verdict, payer)
     }
 
-    #[inline]
+    #[inline(never)]
     fn charge(&self, request: &F::Request<'_>, found: Found) -> Step<F> {
         let config = &self.0;
-        config.list(request, found, |mut charges, mut details| {
-            if config.is_turned_away(&mut charges, &mut details) || charges.decide_in_memory() {
+        config.list(request, found, |charges, details| {
+            if config.is_turned_away(charges, details) || charges.decide_in_memory() {
                 Step::Done(config.conclude(request, charges, details))
             } else {
-                Step::Pending(Pending(Some(Box::new((charges.into_owned(), details)))))
+                Step::Pending(Pending(Some(Box::new((charges.take(), details.clone())))))
             }
         })
     }

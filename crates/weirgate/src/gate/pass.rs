@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::admission::Facts;
+use super::config::Config;
 use super::mistakes::Mistake;
 use super::{Admission, Charges, Framework};
+use crate::enforcer::Paid;
 use crate::headers::FieldMap;
 use crate::in_flight::Permit;
 use crate::task::lock;
@@ -20,7 +23,7 @@ pub struct Pass<F: Framework>(
 struct Passed<F: Framework> {
     admission: Admission<F>,
     /// The charges, unless they are shared with the handler.
-    charges: Charges<'static>,
+    paid: Paid,
     permits: Option<Permits>,
 }
 
@@ -28,6 +31,12 @@ struct Passed<F: Framework> {
 pub(super) struct RequestState {
     pub(super) charges: Option<Charges<'static>>,
     pub(super) counts: Option<bool>,
+}
+
+impl RequestState {
+    pub(super) fn share(charges: &mut Charges<'_>) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { charges: Some(charges.take()), counts: None }))
+    }
 }
 
 /// A request's places under an in-flight cap. They come free when the last clone is dropped.
@@ -46,18 +55,15 @@ impl Permits {
 }
 
 impl<F: Framework> Pass<F> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
-        mut admission: Admission<F>,
-        charges: Charges<'_>,
+        config: Arc<Config<F>>,
+        facts: Facts,
+        paid: Paid,
         permits: Option<Permits>,
     ) -> Self {
-        let mut charges = charges.into_owned();
-        if admission.config.reserves() && charges.main().is_some() {
-            let state = RequestState { charges: Some(std::mem::take(&mut charges)), counts: None };
-            admission.facts.state = Some(Arc::new(Mutex::new(state)));
-        }
-        Self(Box::new(Passed { admission, charges, permits }))
+        let admission = Admission { config, facts, outer: None };
+        Self(Box::write(Box::new_uninit(), Passed { admission, paid, permits }))
     }
 
     /// What to hand to the handler, unless the user turned that off. Pass what outer gates handed on.
@@ -82,7 +88,8 @@ impl<F: Framework> Pass<F> {
 
     /// Gives the charges back, if this response does not count. A refusal does not, unless `count_if` says so.
     pub async fn settle(&mut self, status: F::Status, is_refusal: bool) {
-        let Passed { admission: Admission { config, facts, .. }, charges, .. } = &mut *self.0;
+        let Passed { admission: Admission { config, facts, .. }, paid, .. } = &mut *self.0;
+        let mut charges = std::mem::take(paid).into_charges(facts.key.as_ref(), &facts.verdict);
         let mut counts =
             config.closures.count_if.as_ref().map_or(!is_refusal, |counts| counts(status));
         if let Some(mut state) = facts.state.as_deref().map(lock) {
@@ -91,12 +98,12 @@ impl<F: Framework> Pass<F> {
             let is_due = |charges: &mut Charges<'_>| {
                 !counts || (charges.is_unsettled() && !config.settings.reserves)
             };
-            *charges = state.charges.take_if(is_due).unwrap_or_default();
+            charges = state.charges.take_if(is_due).unwrap_or_default();
         }
         if counts {
             charges.confirm().await;
         } else if charges.is_paid() {
-            let mut after = std::mem::take(charges).settle(0).await;
+            let mut after = charges.settle(0).await;
             after.restyle(facts.verdict.style);
             // Others may have emptied the budget since, but this request was not refused here.
             if after.allowed() {

@@ -58,6 +58,8 @@ pub struct Caller<'a> {
     pub(super) account: Option<&'a Account>,
     pub(super) plan: Option<&'a str>,
     pub(super) cost: u64,
+    /// Whether the app has neither a key closure nor a lookup.
+    pub(super) has_only_headers: bool,
 }
 
 /// The options that choose a key.
@@ -68,6 +70,22 @@ pub(super) struct KeyOptions {
     pub(super) header: Option<Box<str>>,
     pub(super) is_global: bool,
     pub(super) address_limit: Option<AddressShare>,
+}
+
+impl KeyOptions {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                lookup_header: None,
+                verified_header: None,
+                header: None,
+                is_global: false,
+                address_limit: None
+            }
+        )
+    }
 }
 
 impl<'a> Caller<'a> {

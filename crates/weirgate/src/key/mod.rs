@@ -103,6 +103,7 @@ impl<'a> Key<'a> {
     }
 
     /// A copy that borrows nothing.
+    #[inline]
     pub fn into_owned(self) -> Key<'static> {
         let value = match self.value {
             Value::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
@@ -112,6 +113,7 @@ impl<'a> Key<'a> {
     }
 
     /// Whether this is an address, or the key of the callers who have none.
+    #[inline]
     pub fn is_address(&self) -> bool {
         matches!(self.kind, Kind::Ipv4 | Kind::Ipv6 | Kind::Anonymous)
     }

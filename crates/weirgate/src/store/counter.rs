@@ -75,6 +75,11 @@ impl Counter {
         self.id & !0xff | self.id.wrapping_add(extra as u64) & 0xff
     }
 
+    #[inline(always)]
+    pub(crate) fn is_log(&self) -> bool {
+        matches!(self.rule.shape, Shape::Log { .. })
+    }
+
     /// How much a caller who has `used` units stands to gain if they are forgotten.
     #[inline(always)]
     pub(crate) fn weight(&self, used: u64) -> u64 {

@@ -163,10 +163,15 @@ impl Verdict {
         }
     }
 
-    /// The verdict of `reply`, as it stands at `at`.
-    pub(crate) fn from_reply(style: Style, counters: &[Counter], reply: &Reply, at: u64) -> Self {
-        let usage =
-            counters.iter().zip(&reply.counters).map(|(counter, own)| Usage::new(counter, own, at));
+    /// The verdict of these limits on a key that nothing else holds back.
+    #[inline]
+    pub(crate) fn counted(
+        style: Style,
+        counters: &[Counter],
+        replies: &[CounterReply],
+        at: u64,
+    ) -> Self {
+        let usage = counters.iter().zip(replies).map(|(counter, own)| Usage::new(counter, own, at));
         let mut shown = Usage::NONE;
         for other in usage.clone().filter(|usage| !usage.shadow) {
             if other.is_tighter_than(&shown) {
@@ -174,6 +179,12 @@ impl Verdict {
             }
         }
         let all = (counters.len() > usize::from(shown.is_real())).then(|| usage.collect());
+        Self::new(style, shown, at, shown.wait == 0, all)
+    }
+
+    /// The verdict of `reply`, as it stands at `at`.
+    pub(crate) fn from_reply(style: Style, counters: &[Counter], reply: &Reply, at: u64) -> Self {
+        let Self { shown, all, .. } = Self::counted(style, counters, &reply.counters, at);
         let mut verdict = Self::new(style, shown, at, reply.fits, all);
         if let Some((_, end)) = reply.obstacle.filter(|_| !reply.fits) {
             (verdict.blocked, verdict.all) = (true, Some(verdict.usage().into()));
@@ -197,6 +208,7 @@ impl Verdict {
     }
 
     /// Adds a failure, unless the verdict has one already.
+    #[inline]
     pub(crate) fn with_error(mut self, error: Option<StoreError>) -> Self {
         self.error = self.error.or(error.map(Box::new));
         self
@@ -255,6 +267,13 @@ impl Verdict {
                 usage.name = style.name;
             }
         }
+    }
+
+    /// Lists the shown limit as violated, for as long as the caller is blocked.
+    pub(crate) fn blame_shown_limit(&mut self) {
+        let shown = self.shown;
+        let all = self.all.iter_mut().flatten();
+        all.filter(|usage| usage.name == shown.name).for_each(|usage| usage.wait = shown.wait);
     }
 
     /// This allowed verdict, as it stands without `units` that were given back or not yet spent.

@@ -39,6 +39,8 @@ pub(crate) struct Lease {
     reply: Reply,
     /// What was asked for.
     units: u64,
+    /// The most that it may hold unspent.
+    most: u64,
     /// `None` once the rest has been handed back.
     left: Mutex<Option<u64>>,
     /// When it was asked for and when it ends, on this process's clock.
@@ -117,8 +119,16 @@ impl Leases {
                 let (left, end) =
                     (Mutex::new(Some(units - cost)), (start + self.span(&counters, &reply)).into());
                 let is_block_check = charge.mode == Mode::CheckBlock;
-                let lease =
-                    Arc::new(Lease { counters, is_block_check, reply, units, left, start, end });
+                let lease = Arc::new(Lease {
+                    counters,
+                    is_block_check,
+                    reply,
+                    units,
+                    most: self.most,
+                    left,
+                    start,
+                    end,
+                });
                 lock(&renewal.0).leases.push(lease.clone());
                 return Ok(lease.taken(charge, units - cost, start));
             }
@@ -150,12 +160,10 @@ impl Leases {
     /// How long a reply stays true.
     fn span(&self, counters: &Counters, reply: &Reply) -> u64 {
         if !reply.fits {
-            // A block may be lifted from another process, so it is asked about again.
-            let is_sure = reply.obstacle.is_none() && reply.fits_at != Reply::NEVER;
             // Once any limit has room again, the refusal would name it wrongly.
             let retries = reply.counters.iter().map(|own| own.retry_at).filter(|time| *time != 0);
             let wait = retries.fold(reply.fits_at, u64::min).saturating_sub(reply.now);
-            return if is_sure { wait } else { wait.min(self.lifetime) };
+            return wait.min(self.lifetime);
         }
         // Units from one window must not be spent in the next.
         let is_window = |counter: &Counter| {
@@ -181,9 +189,13 @@ async fn ask(charge: &Charge<'_>, operation: Operation) -> Result<Reply, Answer>
 }
 
 impl Lease {
-    /// Takes back units that a call turned out not to need, unless the lease is over.
+    /// Takes back units that a call turned out not to need, unless the lease is over or would grow too large.
     pub(crate) fn take_back(&self, units: u64) -> bool {
-        lock(&self.left).as_mut().map(|left| *left += units).is_some()
+        let mut left = lock(&self.left);
+        left.as_mut()
+            .filter(|left| **left + units <= self.most)
+            .map(|left| *left += units)
+            .is_some()
     }
 
     pub(crate) fn receipts(&self) -> Vec<Option<Receipt>> {

@@ -75,6 +75,7 @@ impl CallerState<'_> {
         let end = self.now + duration.min(HORIZON);
         Penalty { not_before: end, lockouts: 0 }
             .write(self.extras, if duration == 0 { 0 } else { end });
+        Unsettled { refused: 0, ..Unsettled::read(self.extras, self.now) }.write(self.extras);
         self.move_line(old_end, end);
     }
 

@@ -37,6 +37,7 @@ mod platform {
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use quick::Spent;
 use quick::{Miss, Spend};
 use smallvec::SmallVec;
 use table::Table;
@@ -78,15 +79,38 @@ pub(crate) struct LocalCall<'a> {
     pub(crate) operation: &'a Operation,
 }
 
-/// Applies the calls of one request atomically, all or nothing. `clock` gives the time of each by its position.
-pub(crate) fn apply_all(calls: &[LocalCall<'_>], clock: impl Fn(usize) -> u64) -> Replies {
+/// Applies the calls of one request atomically, all or nothing, and hands over each reply in order. `clock` gives
+/// the time of each call by its position.
+#[inline]
+pub(crate) fn apply_all(
+    calls: &[LocalCall<'_>],
+    clock: impl Fn(usize) -> u64,
+    mut hear: impl FnMut(Reply),
+) {
     let parts: SmallVec<[_; 2]> = calls.iter().map(LocalCall::part).collect();
-    quick::apply_all(&parts, &clock).unwrap_or_else(|| {
-        let mut transaction = Transaction::begin(&parts, &clock);
-        together(calls.iter().map(|call| call.operation), |index, operation| {
-            Ok(transaction.change(index, |caller| caller.apply(operation)))
-        })
-    })
+    let mut transaction = Transaction::begin(&parts, &clock);
+    let mut apply =
+        |index, operation: &Operation| transaction.change(index, |caller| caller.apply(operation));
+    if let [only] = calls {
+        return hear(apply(0, only.operation));
+    }
+    let replies = together(calls.iter().map(|call| call.operation), |index, operation| {
+        Ok(apply(index, operation))
+    });
+    replies.into_iter().flatten().for_each(hear);
+}
+
+/// [`apply_all`] for a request that only spends, on known keys that have no extras. Each cost comes with its
+/// store, caller and counters. Returns whether they all fitted.
+#[inline(always)]
+pub(crate) fn try_spend_all<'a>(
+    costs: impl Iterator<Item = (&'a MemoryStore, u64, &'a [Counter], u64)> + Clone,
+    clock: impl Fn(usize) -> u64,
+    spent: &mut Spent,
+) -> Option<bool> {
+    let costs =
+        costs.map(|(store, caller, counters, cost)| (&store.0.table, caller, counters, cost));
+    quick::try_spend_all(costs, clock, spent)
 }
 
 impl<'a> LocalCall<'a> {
@@ -246,7 +270,13 @@ impl Store for MemoryStore {
                 counters: &call.counters,
                 operation: &call.operation,
             });
-            apply_all(&Vec::from_iter(local), |index| calls[index].now)
+            let mut replies = Replies::new();
+            apply_all(
+                &Vec::from_iter(local),
+                |index| calls[index].now,
+                |reply| replies.push(Ok(reply)),
+            );
+            replies
         })
     }
 

@@ -51,22 +51,23 @@ fn counter(id: u64, limit: u64) -> Counter {
     counter
 }
 
-/// Applies one operation for each of these callers, all or nothing, as the store does.
+/// Applies one operation for each of these callers, all or nothing, in a transaction.
 fn run(table: &Table, callers: &[u64], counters: &[Counter], operation: &Operation) -> Vec<Reply> {
     let parts =
         Vec::from_iter(callers.iter().map(|&caller| Part { table, caller, counters, operation }));
-    let replies = quick::apply_all(&parts, |_| NOW).unwrap_or_else(|| {
-        let mut transaction = Transaction::begin(&parts, |_| NOW);
-        together(parts.iter().map(|part| part.operation), |index, operation| {
-            Ok(transaction.change(index, |caller| caller.apply(operation)))
-        })
+    let mut transaction = Transaction::begin(&parts, |_| NOW);
+    let replies = together(parts.iter().map(|part| part.operation), |index, operation| {
+        Ok(transaction.change(index, |caller| caller.apply(operation)))
     });
     replies.into_iter().flatten().collect()
 }
 
 fn spend_all(table: &Table, callers: &[u64], counters: &[Counter]) -> bool {
-    let spend = Operation::Spend { cost: 1, lockout: None };
-    run(table, callers, counters, &spend).iter().all(|reply| reply.is_spent)
+    let costs = callers.iter().map(|&caller| (table, caller, counters, 1));
+    quick::try_spend_all(costs, |_| NOW, &mut quick::Spent::default()).unwrap_or_else(|| {
+        let spend = Operation::Spend { cost: 1, lockout: None };
+        run(table, callers, counters, &spend).iter().all(|reply| reply.is_spent)
+    })
 }
 
 fn spend<const N: usize>(table: &Table, caller: u64, counters: [Counter; N]) -> bool {

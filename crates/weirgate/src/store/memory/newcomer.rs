@@ -35,4 +35,25 @@ impl Table {
         }
         Some((reply, now))
     }
+
+    /// Gives each fingerprint a blank entry, which changes no count. `None` if that would take a slot that is in use.
+    pub(super) fn add_blanks(
+        &self,
+        caller: u64,
+        fingerprints: impl Iterator<Item = u64>,
+        now: u64,
+        is_spared: impl Fn(u64) -> bool,
+    ) -> Option<()> {
+        let mut locked = self.lock(caller);
+        let segment = locked.segment;
+        for fingerprint in fingerprints {
+            if locked.find(fingerprint).is_none() {
+                let (place, worth) = locked
+                    .claim(fingerprint, now, |place| is_spared(segment.fingerprint(place)))?;
+                (worth == 0 && !locked.entry(place).is_spilled()).then_some(())?;
+                locked.put(place, fingerprint, Entry::default());
+            }
+        }
+        Some(())
+    }
 }

@@ -8,8 +8,7 @@ use super::bucket::{Bucket, Entry};
 use super::platform::pause;
 use super::segment::{Segment, home, reach};
 use super::table::{Table, fingerprint};
-use super::transaction::Part;
-use crate::store::{Counter, CounterReply, Operation, Replies, Reply};
+use crate::store::{Counter, CounterReply};
 
 /// After this many lost races, a call queues at the mutex.
 const ATTEMPTS: u32 = 8;
@@ -126,45 +125,68 @@ impl Table {
     }
 }
 
-/// Decides a request that only spends, on keys that have no extras to consult. `None` leaves it to a transaction.
-pub(super) fn apply_all(parts: &[Part<'_>], clock: impl Fn(usize) -> u64) -> Option<Replies> {
-    for attempt in 0..ATTEMPTS {
-        let (mut spends, mut times) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
-        let mut locks_out = false;
-        for (index, &Part { table, caller, counters, operation }) in parts.iter().enumerate() {
-            let segment = table.prefetch(caller, counters);
-            let now = clock(index);
-            match operation {
-                _ if table.may_have_extras(segment, now) => return None,
-                Operation::CheckBlock | Operation::Reserve { lockout: None, .. } => {}
-                Operation::Spend { lockout, .. } => locks_out |= lockout.is_some(),
-                _ => return None,
-            }
-            let spend = |counter| Spend::new(segment, caller, counter, operation.cost(), now);
-            spends.extend(counters.iter().map(spend));
-            times.push(now);
-        }
-        match try_spend(&mut spends, attempt > 0) {
-            Ok(all_fit) if all_fit || !locks_out => {
-                return Some(replies(parts, &times, &spends, all_fit));
-            }
-            Err(Miss::Raced) => pause(attempt),
-            _ => break,
-        }
-    }
-    None
+/// What came of a request's spends.
+#[derive(Default)]
+pub(crate) struct Spent {
+    /// One for each counter of each caller, in order.
+    pub(crate) replies: SmallVec<[CounterReply; 4]>,
+    /// One for each caller.
+    pub(crate) times: SmallVec<[u64; 4]>,
 }
 
-fn replies(parts: &[Part<'_>], times: &[u64], mut spends: &[Spend<'_>], all_fit: bool) -> Replies {
-    let mut replies = Replies::new();
-    for (part, &now) in parts.iter().zip(times) {
-        let own = spends.split_off(..part.counters.len()).unwrap_or_default();
-        let fits_at = own.iter().map(Spend::retry_at).fold(now, u64::max);
-        let mut reply = Reply::new(now, fits_at, own.iter().map(|spend| spend.reply));
-        reply.is_spent = all_fit && !part.operation.is_read_only();
-        replies.push(Ok(reply));
+/// Spends each cost on its caller's counters, all or nothing, and returns which. `None` leaves the request to
+/// a transaction.
+#[inline]
+pub(super) fn try_spend_all<'a>(
+    costs: impl Iterator<Item = (&'a Table, u64, &'a [Counter], u64)> + Clone,
+    clock: impl Fn(usize) -> u64,
+    spent: &mut Spent,
+) -> Option<bool> {
+    let (mut spends, mut has_raced) = (SmallVec::<[_; 8]>::new(), false);
+    for attempt in 0..ATTEMPTS {
+        for (index, (table, caller, counters, cost)) in costs.clone().enumerate() {
+            let segment = table.prefetch(caller, counters);
+            let now = clock(index);
+            if table.may_have_extras(segment, now) || counters.iter().any(Counter::is_log) {
+                return None;
+            }
+            counters
+                .iter()
+                .for_each(|own| spends.push(Spend::new(segment, caller, own, cost, now)));
+            spent.times.push(now);
+        }
+        let mut result = try_spend(&mut spends, has_raced);
+        if let Err(Miss::Unknown) = result {
+            let (mut rest, is_own) =
+                (&*spends, |other| spends.iter().any(|own| own.fingerprint == other));
+            for (table, caller, counters, _) in costs.clone() {
+                let own = rest.split_off(..counters.len())?;
+                let mut missing =
+                    own.iter().filter(|own| own.segment.find(own.fingerprint).is_err()).peekable();
+                if let Some(&first) = missing.peek() {
+                    table.add_blanks(
+                        caller,
+                        missing.map(|own| own.fingerprint),
+                        first.now,
+                        is_own,
+                    )?;
+                }
+            }
+            result = try_spend(&mut spends, has_raced);
+        }
+        match result {
+            Ok(all_fit) => {
+                spends.iter().for_each(|spend| spent.replies.push(spend.reply));
+                return Some(all_fit);
+            }
+            Err(Miss::Unusual) => break,
+            Err(_) => pause(attempt),
+        }
+        has_raced = true;
+        spends.clear();
+        spent.times.clear();
     }
-    replies
+    None
 }
 
 /// Makes every spend if they all fit, and otherwise none, and returns which.

@@ -57,6 +57,10 @@ impl Segment {
         Box::new(Self { buckets, extras_until: AtomicU64::new(0), layout: Mutex::default() })
     }
 
+    pub(super) fn fingerprint(&self, place: Place) -> u64 {
+        self.buckets[place / SLOTS].fingerprint(place % SLOTS)
+    }
+
     pub(super) fn lock(&self) -> Locked<'_> {
         let layout = self.layout.lock().unwrap_or_else(PoisonError::into_inner);
         Locked { segment: self, layout, buckets: 0 }
@@ -135,7 +139,7 @@ impl Locked<'_> {
     }
 
     pub(super) fn fingerprint(&self, place: Place) -> u64 {
-        self.segment.buckets[place / SLOTS].fingerprint(place % SLOTS)
+        self.segment.fingerprint(place)
     }
 
     pub(super) fn entry(&self, place: Place) -> Entry {

@@ -52,6 +52,7 @@ pub(super) struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
+    #[inline]
     pub(super) fn begin(parts: &'a [Part<'a>], clock: impl Fn(usize) -> u64) -> Self {
         let mut transaction = Self { parts, segments: SmallVec::new(), locks: SmallVec::new() };
         while transaction.try_lock(&clock).is_none() {
@@ -118,6 +119,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Loads one part's states, lets `change` at them, and saves them.
+    #[inline]
     pub(super) fn change<R>(
         &mut self,
         index: usize,
@@ -126,8 +128,8 @@ impl<'a> Transaction<'a> {
         let (part, Locks { segment, places, now }) = (&self.parts[index], &self.locks[index]);
         let (locked, now) = (&mut self.segments[*segment], *now);
 
-        let mut counts: SmallVec<[State; 2]> =
-            part.fingerprints().map(|fingerprint| load(locked, fingerprint)).collect();
+        let mut counts = SmallVec::<[State; 2]>::new();
+        part.fingerprints().for_each(|fingerprint| counts.push(load(locked, fingerprint)));
         let mut extras = locked.extras().take(part.caller);
         let is_spilled = |state: &&State| Entry::packed(state, 0).is_none();
         let bytes = |counts: &[State], extras: &Record| {
@@ -143,18 +145,18 @@ impl<'a> Transaction<'a> {
 
         let mut bytes_after = extras_bytes(&extras);
         for (((counter, fingerprint), place), state) in
-            counters.iter().zip(part.fingerprints()).zip(places).zip(counts)
+            counters.iter().zip(part.fingerprints()).zip(places).zip(&mut counts)
         {
             let existing = locked.find(fingerprint);
             let Some(place) = existing.or(place.filter(|_| now < state.until)) else { continue };
             if existing.is_none() {
                 part.table.evict(locked, place, now);
             }
-            let entry = Entry::new(&state, counter.weight(counter.rule.used(&state, now)));
+            let entry = Entry::new(state, counter.weight(counter.rule.used(state, now)));
             locked.put(place, fingerprint, entry);
             if entry.is_spilled() {
-                bytes_after += spilled_bytes(&state);
-                locked.spilled().insert(fingerprint, state);
+                bytes_after += spilled_bytes(state);
+                locked.spilled().insert(fingerprint, std::mem::take(state));
             }
         }
         if bytes_after > bytes_before {
