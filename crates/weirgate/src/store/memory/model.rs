@@ -64,10 +64,13 @@ fn run(table: &Table, callers: &[u64], counters: &[Counter], operation: &Operati
 
 fn spend_all(table: &Table, callers: &[u64], counters: &[Counter]) -> bool {
     let costs = callers.iter().map(|&caller| (table, caller, counters, 1));
-    quick::try_spend_all(costs, |_| NOW, &mut quick::Spent::default()).unwrap_or_else(|| {
-        let spend = Operation::Spend { cost: 1, lockout: None };
-        run(table, callers, counters, &spend).iter().all(|reply| reply.is_spent)
-    })
+    quick::try_spend_all(costs, |_| NOW, &mut quick::Spent::default())
+        .unwrap_or_else(|| spend_in_transaction(table, callers, counters))
+}
+
+fn spend_in_transaction(table: &Table, callers: &[u64], counters: &[Counter]) -> bool {
+    let spend = Operation::Spend { cost: 1, lockout: None };
+    run(table, callers, counters, &spend).iter().all(|reply| reply.is_spent)
 }
 
 fn spend<const N: usize>(table: &Table, caller: u64, counters: [Counter; N]) -> bool {
@@ -79,7 +82,9 @@ fn spend<const N: usize>(table: &Table, caller: u64, counters: [Counter; N]) -> 
         {
             true
         }
-        _ => spend_all(table, &[caller], &counters),
+        // The store would try `spend_all` first. Beside a split, that has too many races to go through.
+        Some(_) => spend_in_transaction(table, &[caller], &counters),
+        None => spend_all(table, &[caller], &counters),
     }
 }
 

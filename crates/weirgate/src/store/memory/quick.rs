@@ -156,7 +156,7 @@ pub(super) fn try_spend_all<'a>(
             spent.times.push(now);
         }
         let mut result = try_spend(&mut spends, has_raced);
-        if let Err(Miss::Unknown) = result {
+        if let (Err(Miss::Unknown), false) = (&result, has_raced) {
             let (mut rest, is_own) =
                 (&*spends, |other| spends.iter().any(|own| own.fingerprint == other));
             for (table, caller, counters, _) in costs.clone() {
@@ -179,8 +179,8 @@ pub(super) fn try_spend_all<'a>(
                 spends.iter().for_each(|spend| spent.replies.push(spend.reply));
                 return Some(all_fit);
             }
-            Err(Miss::Unusual) => break,
-            Err(_) => pause(attempt),
+            Err(Miss::Raced) => pause(attempt),
+            Err(_) => break,
         }
         has_raced = true;
         spends.clear();
