@@ -39,19 +39,24 @@ impl Future for Enforcing<'_> {
 impl Enforcer {
     /// `decide` for one charge. The key is hashed where its kind is known, and the verdict built where it is read.
     #[inline(always)]
-    pub(crate) fn enforce_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
-        let core = self.core();
-        let caller = core.caller(key);
-        if let Some(limits) = self.chosen.unchanged()
-            && let Some((counter, reply, now)) = limits.try_spend(caller, cost)
-        {
-            let verdict = || Verdict::sole(core.style, counter, &reply, now);
-            if core.reporter.is_interested(reply.retry_at == 0, now) {
-                limits.report(key, cost, &verdict(), false);
-            }
-            return verdict();
+    pub(super) fn enforce_in_memory(&self, key: &Key<'_>, cost: u64) -> Verdict {
+        match self.try_enforce(key, cost) {
+            Some(verdict) => verdict,
+            None => self.decide_one_in_memory(key, cost).by_value(),
         }
-        self.decide_one_in_memory(key, cost).by_value()
+    }
+
+    /// The same, for one limit and a key that has nothing but its count. Otherwise it does nothing.
+    #[inline(always)]
+    pub(crate) fn try_enforce(&self, key: &Key<'_>, cost: u64) -> Option<Verdict> {
+        let core = self.core();
+        let (caller, limits) = (core.caller(key), self.chosen.unchanged()?);
+        let (counter, reply, now) = limits.try_spend(caller, cost)?;
+        let verdict = || Verdict::sole(core.style, counter, &reply, now);
+        if core.reporter.is_interested(reply.retry_at == 0, now) {
+            limits.report(key, cost, &verdict(), false);
+        }
+        Some(verdict())
     }
 
     #[inline(never)]

@@ -215,13 +215,9 @@ impl<F: Framework> Config<F> {
         if !limits.is_default || self.is_exempt(request, client, budget) {
             return None;
         }
-        let cost = self.cost_of(request);
-        if cost == 0 {
-            return None;
-        }
+        let (key, cost) = (clients.key(client.address), self.cost_of(request));
+        let mut verdict = budget.enforcer().try_enforce(&key, cost)?;
         clients.check::<F>(request, client);
-        let key = clients.key(client.address);
-        let mut verdict = budget.enforcer().enforce_in_memory(&key, cost);
         self.tell_hooks(request, &key, cost, &verdict, *headers);
         self.restyle(&mut verdict, *headers);
         if !verdict.allowed() {
@@ -241,6 +237,9 @@ impl<F: Framework> Config<F> {
             && settings.in_flight.is_none()
             && closures.key.is_none()
             && closures.plan.is_none()
+            // A request that falls back must not run the app's closures twice.
+            && closures.cost.is_none()
+            && closures.skips.is_empty()
             && !self.reserves()
     }
 
